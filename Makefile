@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .uv/bin/uv
+
+# TFX's own wheels need glibc 2.39; see docs/install.md.
+VARIANT ?= $(shell $(PYTHON) -c "import platform as p; n, v = p.libc_ver(); \
+	old = n == 'glibc' and p.machine() == 'x86_64' and tuple(map(int, v.split('.')[:2])) < (2, 39); \
+	print('older-glibc' if old else 'upstream')")
+LOCK := locks/$(VARIANT).txt
+
+.PHONY: install demo test test-heavy lint bench locks components
+
+install: .venv/installed-$(VARIANT)
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet "uv>=0.9"
+
+.venv/installed-$(VARIANT): $(LOCK) pyproject.toml | $(UV)
+	@test $(VARIANT) = upstream || $(PYTHON) -c "import sys; sys.exit(sys.version_info >= (3, 12) and \
+		'With glibc older than 2.39, TFX needs Python 3.10 or 3.11: make install PYTHON=python3.11')"
+	$(UV) venv --quiet --allow-existing --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .venv
+	$(UV) pip sync --quiet --python .venv --compile-bytecode $(LOCK)
+	$(UV) pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+	@rm -f .venv/installed-* && touch $@
+
+demo: install
+	$(BIN)/python pipeline/demo.py build/demo
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-heavy: install
+	$(UV) pip install --quiet --python .venv --constraint $(LOCK) --group heavy
+	$(BIN)/pytest -m heavy
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+components: install
+	$(BIN)/python -m imagenorm.tfx.kubeflow.plain components
+
+COMPILE := $(UV) pip compile pyproject.toml --quiet --all-extras --group dev --no-annotate --python-version 3.10 \
+	--universal --custom-compile-command "make locks"
+locks: | $(UV)
+	$(COMPILE) --output-file locks/upstream.txt
+	$(COMPILE) --override src/imagenorm/older-glibc.txt --output-file locks/older-glibc.txt

@@ -1,0 +1,60 @@
+"""Measure an image data set once, exactly; apply the same normalization in training and in serving."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package does not import TensorFlow.
+_HOMES = {
+    "Image": "spec",
+    "Normalize": "spec",
+    "ImagenormError": "errors",
+    "ImagenormWarning": "errors",
+    "Statistics": "stats.statistics",
+    "decode": "graph.decode",
+    "per_example": "graph.reduce",
+    "random_rotate": "graph.rotate",
+    "rotate": "graph.rotate",
+    "statistics": "data.measure",
+    "fit": "data.fit",
+    "Normalizer": "data.normalizer",
+    "load": "data.normalizer",
+    "export_model": "serving.export",
+    "ImageStatistics": "tfx.artifacts",
+}
+__all__ = [
+    "Image", "ImagenormError", "ImagenormWarning", "Normalize", "Normalizer", "Statistics", "decode",
+    "export_model", "fit", "load", "per_example", "random_rotate", "rotate", "statistics",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from imagenorm import transform as transform
+    from imagenorm.data.fit import fit
+    from imagenorm.data.measure import statistics
+    from imagenorm.data.normalizer import Normalizer, load
+    from imagenorm.errors import ImagenormError, ImagenormWarning
+    from imagenorm.graph.decode import decode
+    from imagenorm.graph.reduce import per_example
+    from imagenorm.graph.rotate import random_rotate, rotate
+    from imagenorm.serving.export import export_model
+    from imagenorm.spec import Image, Normalize
+    from imagenorm.stats.statistics import Statistics
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("transform", "tfx"):
+        return importlib.import_module(f"imagenorm.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'imagenorm' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"imagenorm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "transform", "__version__"]
+
+
+# Keras loads only layers that are registered, and `import imagenorm` should be enough for ours.
+wrapt.register_post_import_hook(lambda _: importlib.import_module("imagenorm.data.layer"), "keras")

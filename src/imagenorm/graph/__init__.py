@@ -1,0 +1,1 @@
+"""Decoding, resizing, normalizing and rotating, in stock TensorFlow ops."""

@@ -1,0 +1,245 @@
+"""Reads format, size, depth and orientation from a whole batch of files at once, without decoding them.
+
+The formats are described by tables, not by ops of their own: tracing, saving and loading a graph cost about
+a millisecond for each op, and tf.Transform does each of them several times.
+"""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_HEAD_BYTES = 70
+_MAX_SEGMENTS = 4096
+_MAX_EXIF_ENTRIES = 64
+_ORIENTATION_TAG = 0x0112
+_UINT8, _UINT16 = tf.uint8.as_datatype_enum, tf.uint16.as_datatype_enum
+
+
+class Format(enum.IntEnum):
+    JPEG = 0
+    PNG = 1
+    GIF = 2
+    BMP = 3
+    WEBP = 4
+    ARRAY = 5  # A serialized tensor.
+    RAW = 6  # Bare pixels, known by their length.
+    TIFF = 7
+    UNKNOWN = 8
+
+
+class Headers(NamedTuple):
+    """One int64 a file in each field. Sizes are as stored, and 0 for arrays and damaged headers."""
+
+    format: Any
+    height: Any = 0
+    width: Any = 0
+    colours: Any = 3  # 1 for a grey JPEG or PNG
+    alpha: Any = 0  # Of a PNG or BMP.
+    dtype: Any = _UINT8  # TensorFlow's number for it; 0 for a kind of file that cannot be decoded.
+    frames: Any = 1
+    orientation: Any = 1
+
+
+class Number(NamedTuple):
+    """An unsigned integer in a file: (its bytes // divisor) % modulus + plus."""
+
+    at: int = 0
+    length: int = 0
+    order: str = "little"
+    divisor: int = 1
+    modulus: int = 2**62
+    plus: int = 0
+
+    def weights(self, width: int) -> Any:
+        weights, powers = np.zeros(width, np.int64), 256 ** np.arange(self.length)
+        weights[self.at : self.at + self.length] = powers if self.order == "little" else powers[::-1]
+        return weights
+
+
+def _kinds() -> list[tuple[dict[int, bytes], Headers]]:
+    """Each kind of file: the bytes that tell it, by offset, and its header. The first match counts."""
+    png = Headers(Format.PNG, Number(20, 4, "big"), Number(16, 4, "big"))
+    bmp = Headers(Format.BMP, Number(22, 4), Number(18, 4))
+    png_start, bmp_start = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", {0: b"BM", 15: b"\0\0\0"}
+    bgr_masks = {**bmp_start, 28: b"\x20\0\3\0\0\0", 54: b"\0\0\xff\0\0\xff\0\0\xff\0\0\0"}
+    return [
+        ({0: b"\xff\xd8\xff"}, Headers(Format.JPEG)),
+        *(
+            ({0: png_start, **depth, 25: bytes([kind])},
+             png._replace(colours=1 if kind in (0, 4) else 3, alpha=int(kind >= 4), dtype=dtype))
+            for depth, dtype in (({24: b"\x10"}, _UINT16), ({}, _UINT8)) for kind in (0, 2, 3, 4, 6)
+        ),
+        ({0: png_start[:4]}, Headers(Format.PNG)),
+        ({0: b"GIF8"}, Headers(Format.GIF, Number(8, 2), Number(6, 2))),
+        *(({**bmp_start, 28: bytes([bits, 0, 0, 0, 0, 0])}, bmp) for bits in (1, 4, 8, 24, 32)),
+        *(({**bgr_masks, 14: bytes([size]), 66: b"\0\0\0\xff"}, bmp._replace(alpha=1)) for size in (56, 108, 124)),
+        (bgr_masks, bmp),
+        (bmp_start, Headers(Format.BMP, 1, 1, dtype=0)),
+        ({0: b"RIFF", 8: b"WEBPVP8X"}, Headers(Format.WEBP, Number(27, 3, plus=1), Number(24, 3, plus=1))),
+        ({0: b"RIFF", 8: b"WEBPVP8L"},
+         Headers(Format.WEBP, *(Number(21, 4, divisor=at, modulus=2**14, plus=1) for at in (2**14, 1)))),
+        ({0: b"RIFF", 8: b"WEBPVP8 "}, Headers(Format.WEBP, *(Number(at, 2, modulus=2**14) for at in (28, 26)))),
+        ({0: b"\x08", 2: b"\x12"}, Headers(Format.ARRAY, dtype=Number(1, 1))),
+        *(({0: start}, Headers(Format.TIFF)) for start in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+        ({}, Headers(Format.UNKNOWN)),
+    ]  # fmt: skip
+
+
+class _Segment(NamedTuple):
+    """What to do at one type of segment. The next begins `fixed` bytes on, plus its length if `sized`."""
+
+    fixed: int
+    sized: int = 1
+    stop: int = 0
+    exif: int = 0
+    frame: int = 0
+    transparency: int = 0
+    animation: int = 0
+
+
+# Where the segments start; then a segment's type, length and first content.
+_WALKS = {
+    Format.JPEG: (2, [Number(0, 2, "big"), Number(2, 2, "big"), Number(4, 6, "big")]),
+    Format.PNG: (33, [Number(4, 4, "big"), Number(0, 4, "big"), Number()]),
+    Format.WEBP: (12, [Number(0, 4, "big"), Number(4, 4), Number(8, 6, "big")]),
+}
+_STRAY = _Segment(1, sized=0)  # Like libjpeg, step over padding and stray bytes.
+_OTHER_SEGMENT = {Format.JPEG: _STRAY, Format.PNG: _Segment(12), Format.WEBP: _Segment(8)}
+_SEGMENTS = {
+    **{(Format.JPEG, bytes([0xFF, marker])): _Segment(2) for marker in range(0x02, 0xFF)},
+    **{(Format.JPEG, bytes([0xFF, marker])): _Segment(2, frame=1) for marker in range(0xC0, 0xD0)},
+    **{(Format.JPEG, bytes([0xFF, marker])): _Segment(2) for marker in (0xC4, 0xC8, 0xCC)},
+    **{(Format.JPEG, bytes([0xFF, marker])): _STRAY for marker in range(0xD0, 0xD9)},
+    (Format.JPEG, b"\xff\xe1"): _Segment(2, exif=4),
+    (Format.JPEG, b"\xff\xd9"): _Segment(2, stop=1),
+    (Format.JPEG, b"\xff\xda"): _Segment(2, stop=1),
+    (Format.PNG, b"eXIf"): _Segment(12, exif=8),
+    (Format.PNG, b"tRNS"): _Segment(12, transparency=1),
+    (Format.PNG, b"IDAT"): _Segment(12, stop=1),
+    (Format.WEBP, b"EXIF"): _Segment(8, exif=8),
+    (Format.WEBP, b"ANMF"): _Segment(8, animation=1),
+}
+_EXIF_PREFIX = int.from_bytes(b"Exif\0\0", "big")
+
+
+def read_bytes(files: tf.Tensor, offsets: tf.Tensor, length: int) -> tf.Tensor:
+    """`length` bytes of each file as integers; zeros past its end."""
+    starts = tf.minimum(offsets, tf.cast(tf.strings.length(files), tf.int64))
+    piece = tf.strings.substr(files, starts, tf.fill(tf.shape(starts), np.int64(length)))
+    return tf.cast(tf.io.decode_raw(piece, tf.uint8, fixed_length=length), tf.int64)
+
+
+def numbers(data: tf.Tensor, wanted: list[Number]) -> tf.Tensor:
+    """[rows of data, wanted], before `divisor`, `modulus` and `plus`."""
+    weights = np.stack([number.weights(data.shape[-1]) for number in wanted], axis=1)
+    return tf.cast(tf.matmul(tf.cast(data, tf.float64), weights.astype(np.float64)), tf.int64)
+
+
+def _pick_numbers(data: tf.Tensor, choices: list[list[Number]], which: tf.Tensor) -> tf.Tensor:
+    found = numbers(data, [number for choice in choices for number in choice])
+    return tf.gather(tf.reshape(found, [-1, len(choices), len(choices[0])]), which, batch_dims=1)
+
+
+def _read_fixed_fields(head: tf.Tensor) -> Headers:
+    kinds = _kinds()
+    signs = np.full((len(kinds), _HEAD_BYTES), -1)
+    for row, (sign, _) in zip(signs, kinds, strict=True):
+        for at, text in sign.items():
+            row[at : at + len(text)] = list(text)
+    # The squared distance from each kind's bytes, as two products, is 0 at a match.
+    data, used = tf.cast(head, tf.float64), (signs >= 0).astype(np.float64)
+    wanted = used * signs
+    distance = tf.matmul(tf.square(data), used.T) - tf.matmul(data, 2 * wanted.T) + (wanted**2).sum(axis=1)
+    kind = tf.argmin(distance * len(kinds) + np.arange(len(kinds), dtype=np.float64), axis=1)
+
+    table = [[field if isinstance(field, Number) else Number(plus=int(field)) for field in row] for _, row in kinds]
+    divisor, modulus, plus = tf.unstack(tf.gather(np.array([[n[3:] for n in row] for row in table]), kind), axis=-1)
+    return Headers(*tf.unstack(_pick_numbers(head, table, kind) // divisor % modulus + plus, axis=1))
+
+
+def _walk(files: tf.Tensor, formats: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
+    """Hops through all files' segments in step. Returns (EXIF offset, JPEG frame, transparencies, frames)."""
+    listed = sorted((kind << 32 | int.from_bytes(tag, "big"), rule) for (kind, tag), rule in _SEGMENTS.items())
+    keys = np.array([key for key, _ in listed] + [2**62])
+    rules = np.array([rule for _, rule in listed] + [_OTHER_SEGMENT.get(kind, _Segment(1, stop=1)) for kind in Format])
+    walks = [_WALKS.get(kind, (0, [Number()] * 3)) for kind in Format]
+    base, other_rule, is_jpeg = formats * 2**32, formats + len(listed), tf.equal(formats, int(Format.JPEG))
+    evenness = tf.cast(tf.equal(formats, int(Format.WEBP)), tf.int64) + 1
+
+    def hop(position: tf.Tensor, first: tf.Tensor, counted: tf.Tensor) -> Any:
+        fields = _pick_numbers(read_bytes(files, position, 14), [fields for _, fields in walks], formats)
+        tag, length, content = tf.unstack(fields, axis=1)
+        key = base + tag
+        index = tf.raw_ops.LowerBound(sorted_inputs=keys[None], values=tf.expand_dims(key, 0), out_type=tf.int64)
+        index = tf.squeeze(index, 0)
+        rule = _Segment(*tf.unstack(tf.gather(rules, tf.where(tf.equal(tf.gather(keys, index), key), index, other_rule)), axis=1))
+        prefixed = tf.equal(content, _EXIF_PREFIX)
+        # In a JPEG, only the prefix tells EXIF from XMP.
+        start = tf.where(prefixed, position + 6, tf.where(is_jpeg, -rule.exif, position)) + rule.exif
+        found = tf.stack([tf.sign(rule.exif) * start, rule.frame * content])
+        following = position + rule.fixed + rule.sized * (length + length % evenness)
+        return (
+            tf.minimum(following + rule.stop * sizes, sizes),
+            tf.where(tf.equal(first, 0), found, first),
+            counted + tf.stack([rule.transparency, rule.animation]),
+        )
+
+    nothing = tf.zeros([2, tf.size(sizes)], tf.int64)
+    _, first, counted = tf.while_loop(
+        lambda position, *_: tf.reduce_any(position < sizes),
+        hop,
+        (tf.gather(np.array([start for start, _ in walks]), formats), nothing, nothing),
+        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([2, None]), tf.TensorShape([2, None])),
+        maximum_iterations=_MAX_SEGMENTS,
+    )
+    return [*tf.unstack(first), *tf.unstack(counted)]
+
+
+def _orientation(files: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    head = read_bytes(files, start, 8)
+    is_big = tf.cast(tf.equal(tf.gather(head, 0, axis=1), ord("M")), tf.int64)
+
+    def read(data: tf.Tensor, places: list[tuple[int, int]]) -> tf.Tensor:
+        return _pick_numbers(data, [[Number(*place, order) for place in places] for order in ("little", "big")], is_big)
+
+    magic, offset = tf.unstack(read(head, [(2, 2), (4, 4)]), axis=1)
+    # For each entry: how many there are, then its tag and type, and its value as a short and as a long.
+    places = [place for at in range(2, 12 * _MAX_EXIF_ENTRIES, 12) for place in ((0, 2), (at, 2), (at + 2, 2), (at + 8, 2), (at + 8, 4))]
+    entries = read(read_bytes(files, start + offset, 2 + 12 * _MAX_EXIF_ENTRIES), places)
+    count, tag, kind, short, long = tf.unstack(tf.reshape(entries, [-1, _MAX_EXIF_ENTRIES, 5]), axis=-1)
+    wanted = tf.equal(tag, _ORIENTATION_TAG) & (count > np.arange(_MAX_EXIF_ENTRIES))
+    value = tf.reduce_max(tf.where(wanted, tf.where(tf.equal(kind, 4), long, short), 1), axis=1)
+    return tf.where((start > 0) & tf.equal(magic, 42) & (value <= 8), value, 1)
+
+
+def _holds_all_its_bytes(files: tf.Tensor, head: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """Other forms of a serialized tensor can declare any size in a few bytes."""
+    at = tf.gather(head, 3, axis=1) + 4
+    tag, digits = tf.split(read_bytes(files, at, 6), [1, 5], axis=1)
+    used = tf.math.cumprod(digits // 128, axis=1, exclusive=True)
+    rest = tf.reduce_sum(used * (digits % 128 * 128 ** np.arange(5) + 1), axis=1)
+    return tf.equal(tf.squeeze(tag, 1), 0x22) & (rest > 1) & tf.equal(at + rest + 1, sizes) & (at < 132)
+
+
+@tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+def read_headers(files: tf.Tensor) -> Headers:
+    sizes = tf.cast(tf.strings.length(files), tf.int64)
+    head = read_bytes(files, tf.zeros_like(sizes), _HEAD_BYTES)
+    fixed = _read_fixed_fields(head)
+    exif, frame, transparencies, frames = _walk(files, fixed.format, sizes)
+    # A JPEG's frame header packs bits, height, width and components. It is 0 for other formats.
+    packed = tf.expand_dims(frame, 1) // 256 ** np.array([5, 3, 1, 0]) % 256 ** np.array([1, 2, 2, 1])
+    bits, height, width, components = tf.unstack(packed, axis=1)
+    undecodable = (bits > 8) | (tf.equal(fixed.format, int(Format.ARRAY)) & ~_holds_all_its_bytes(files, head, sizes))
+    return Headers(
+        fixed.format,
+        height + tf.minimum(fixed.height, 2**32 - fixed.height),  # A BMP's is negative if its rows run down.
+        width + fixed.width,
+        tf.where(tf.equal(components, 1), components, fixed.colours),
+        tf.sign(fixed.alpha + transparencies),
+        tf.where(undecodable, np.int64(0), fixed.dtype),
+        tf.maximum(frames, 1),
+        tf.cond(tf.reduce_any(exif > 0), lambda: _orientation(files, exif), lambda: fixed.orientation),
+    )

@@ -1,0 +1,45 @@
+"""Per-example reductions, shaped to broadcast."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from imagenorm.errors import ImagenormError, suggestion
+from imagenorm.graph.normalize import widen
+
+_REDUCTIONS = {
+    "sum": tf.reduce_sum,
+    "mean": tf.reduce_mean,
+    "variance": tf.math.reduce_variance,
+    "std": tf.math.reduce_std,
+    "min": tf.reduce_min,
+    "max": tf.reduce_max,
+}
+
+
+def per_example(x: Any, reduction: str, *, axis: int | Sequence[int] | None = None, onto: Any = None) -> tf.Tensor:
+    """Reduces each example of a batch over `axis` (by default, every axis but the first).
+
+    Reduced axes stay with length 1, so the result broadcasts onto `x`; or onto `onto`, such as a label.
+    `min` and `max` keep the dtype. The others are worked out in float64, and give float32 for integers.
+    """
+    if reduction not in _REDUCTIONS:
+        raise ImagenormError(f"unknown reduction {reduction!r}. {suggestion(reduction, _REDUCTIONS)}")
+    x = tf.convert_to_tensor(x)
+    axis = list(range(1, x.shape.rank)) if axis is None else axis
+    if reduction in ("min", "max"):
+        result = _REDUCTIONS[reduction](x, axis, keepdims=True)
+    else:
+        result = _REDUCTIONS[reduction](widen(x), axis, keepdims=True)
+        dtype = x.dtype if x.dtype.is_floating or x.dtype.is_complex else tf.float32
+        result = tf.cast(result, dtype if result.dtype.is_complex else dtype.real_dtype)
+    if onto is None:
+        return result
+    rank = len(onto.shape)
+    if any(side != 1 for side in result.shape[rank:]):
+        raise ImagenormError(
+            f"a result of shape {result.shape} cannot broadcast onto shape {onto.shape}. "
+            "Reduce over more axes, or pick one step first, as in x[:, 0]."
+        )
+    return result[(..., *[0] * (x.shape.rank - rank), *[None] * (rank - x.shape.rank))]

@@ -1,0 +1,103 @@
+"""Turns and resizes one image, [height, width, channels], keeping its dtype and units."""
+
+import numpy as np
+import tensorflow as tf
+
+from imagenorm.spec import Image
+from imagenorm.stats.kernel import typed_nodata
+
+
+def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Undoes EXIF orientation 1 to 8."""
+    order = tf.gather([[0, 1, 2], [1, 0, 2]], (orientation - 1) // 4)
+    flips = tf.gather([[0, 0], [0, 1], [1, 1], [1, 0]], (orientation - 1) % 4)
+    return tf.reverse(tf.transpose(pixels, order), tf.reshape(tf.where(flips), [-1]))
+
+
+def is_valid(pixels: tf.Tensor, nodata: float | None) -> tf.Tensor | None:
+    """Where values are finite and not `nodata`; None when all must be."""
+    valid = None
+    if pixels.dtype.is_complex:
+        valid = tf.math.is_finite(tf.math.real(pixels)) & tf.math.is_finite(tf.math.imag(pixels))
+    elif pixels.dtype.is_floating:
+        valid = tf.math.is_finite(pixels)
+    fill = None if nodata is None else typed_nodata(nodata, pixels.dtype.as_numpy_dtype)
+    if fill is None:
+        return valid
+    differs = tf.not_equal(pixels, tf.constant(fill, pixels.dtype))
+    return differs if valid is None else valid & differs
+
+
+def resize(pixels: tf.Tensor, mask: tf.Tensor | None, image: Image) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """`mask`, [height, width, 1], is true where a pixel counts. Padding does not."""
+    target = tf.constant(image.size, tf.int32)
+    size = tf.shape(pixels)[:2]
+    ratios = None if image.resize == "stretch" else target / size
+
+    def scaled(sides: tf.Tensor, factor: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(tf.cast(tf.round(tf.cast(sides, tf.float64) * factor), tf.int32), 1, limit)
+
+    if image.resize == "crop":
+        kept = scaled(target, 1 / tf.reduce_max(ratios), size)
+        start = (size - kept) // 2
+        window = (slice(start[0], start[0] + kept[0]), slice(start[1], start[1] + kept[1]))
+        pixels, mask = pixels[window], None if mask is None else mask[window]
+    inner = scaled(size, tf.reduce_min(ratios), target) if image.resize == "pad" else target
+    if image.interpolation == "nearest":
+        pixels, mask = _nearest(pixels, inner), None if mask is None else _nearest(mask, inner)
+    else:
+        pixels, mask = _blend(pixels, mask, inner, image)
+    if image.resize == "pad":
+        assert mask is not None
+        before = (target - inner) // 2
+        margins = tf.concat([tf.stack([before, target - inner - before], axis=1), [[0, 0]]], axis=0)
+        pixels, mask = tf.pad(pixels, margins), tf.pad(mask, margins)
+    return pixels, mask
+
+
+def _nearest(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    old, new = tf.shape(pixels, tf.int64), tf.cast(size, tf.int64)
+    for axis in (0, 1):
+        pixels = tf.gather(pixels, (2 * tf.range(new[axis]) + 1) * old[axis] // (2 * new[axis]), axis=axis)
+    return pixels
+
+
+def _blend(pixels: tf.Tensor, mask: tf.Tensor | None, size: tf.Tensor, image: Image) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def smooth(values: tf.Tensor) -> tf.Tensor:
+        return tf.image.resize(values, size, image.interpolation, antialias=True)
+
+    dtype, valid = pixels.dtype, is_valid(pixels, image.nodata)
+    small = dtype.is_integer and dtype.size <= 2
+    counts = valid if mask is None else mask if valid is None else valid & mask
+    # Missing pixels get no weight, or the fill value would bleed into its neighbours.
+    weight = None if counts is None else smooth(tf.cast(counts, tf.float32))
+
+    def blended(values: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(values, tf.float32 if small or dtype == tf.float32 else tf.float64)
+        base = tf.zeros([], values.dtype)
+        if not small:  # The op works in float32: take off the offset, which also keeps a flat channel flat.
+            low, high = (values if counts is None else tf.where(counts, values, end) for end in (np.inf, -np.inf))
+            base = tf.minimum(tf.maximum(base, tf.reduce_min(low, [0, 1])), tf.reduce_max(high, [0, 1]))
+            base = tf.where(tf.math.is_finite(base), base, 0)
+            values -= base
+        if counts is None:
+            result = smooth(values)
+        else:
+            result = tf.math.divide_no_nan(smooth(tf.where(counts, values, 0)), weight)
+        return result if small else tf.cast(result, values.dtype) + base
+
+    if dtype.is_complex:
+        result = tf.cast(tf.complex(blended(tf.math.real(pixels)), blended(tf.math.imag(pixels))), dtype)
+    else:
+        result = round_to(blended(pixels), dtype)
+    if valid is not None:
+        fill = typed_nodata(np.nan if image.nodata is None else image.nodata, dtype.as_numpy_dtype)
+        present = (weight if mask is None else smooth(tf.cast(valid, tf.float32))) >= 0.5
+        result = tf.where(present, result, tf.constant(fill, dtype))
+    return result, None if mask is None else smooth(tf.cast(mask, tf.float32)) >= 0.5
+
+
+def round_to(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    if dtype.is_integer:
+        return tf.saturate_cast(tf.round(values), dtype)
+    return values >= 0.5 if dtype == tf.bool else tf.cast(values, dtype)

@@ -1,0 +1,160 @@
+"""One pass over a source: decode every example, measure it, and account for those that fail."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from imagenorm import layout as layouts
+from imagenorm.config import Data, Feature
+from imagenorm.errors import ImagenormError
+from imagenorm.graph.decode import Rows
+from imagenorm.sources import decoding
+from imagenorm.sources.catalog import Catalog
+from imagenorm.sources.examples import Chunk, Example, Skipped
+from imagenorm.sources.survey import Survey, survey
+from imagenorm.sources.tally import NAMED_FILES, Tally
+from imagenorm.spec import Image, Normalize
+from imagenorm.stats import kernel
+from imagenorm.stats.accumulator import named
+from imagenorm.stats.details import Details
+from imagenorm.stats.statistics import Statistics, merge_all
+from imagenorm.threads import map_ahead
+
+Item = Example | Skipped
+ALL = "all"
+
+
+@dataclasses.dataclass(frozen=True)
+class Scan:
+    """How to decode and measure, given what has been seen of the data so far."""
+
+    features: dict[str, Feature]
+    surveys: dict[str, Survey] = dataclasses.field(default_factory=dict)
+    for_pipeline: bool = False  # Images get one size, and are measured per channel whatever the method.
+    with_details: bool = False
+
+    @property
+    def declared(self) -> dict[str, Image]:
+        return {name: feature.stored_as() for name, feature in self.features.items()}
+
+    @functools.cached_property
+    def images(self) -> dict[str, Image]:
+        return {
+            name: self.surveys.get(name, Survey()).conclude(name, image, one_size=self.for_pipeline)
+            for name, image in self.declared.items()
+        }
+
+    def knowing(self, surveys: Mapping[str, Survey]) -> "Scan":
+        return dataclasses.replace(self, surveys=Tally(self.surveys).merge(Tally(dict(surveys))).surveys)
+
+    def disagrees_with(self, surveys: Mapping[str, Survey]) -> bool:
+        return repr(self.knowing(surveys).images) != repr(self.images)  # A nodata value may be NaN.
+
+    def read(self, chunks: Iterable[Chunk]) -> Iterator[Item]:
+        declared = self.declared
+        return itertools.chain.from_iterable(chunk.read(declared) for chunk in chunks)
+
+    def survey(self, examples: list[Example]) -> tuple[dict[str, Survey], dict[str, np.ndarray]]:
+        sources = [example.source for example in examples]
+        found = {name: survey(sources, [e.values[name] for e in examples], image) for name, image in self.declared.items()}
+        return {name: pair[0] for name, pair in found.items()}, {name: pair[1] for name, pair in found.items()}
+
+    def run(self, items: Iterable[Item]) -> Iterator[tuple[list[Example], Tally]]:
+        """For each group of items: the examples that can be used, and what was learnt."""
+        return map_ahead(self._take, decoding.groups(items))
+
+    def _take(self, group: list[Item]) -> tuple[list[Example], Tally]:
+        examples = [item for item in group if isinstance(item, Example)]
+        surveys, areas = self.survey(examples)
+        tally = Tally(surveys, skipped=[item for item in group if isinstance(item, Skipped)])
+        good: list[Example] = []
+        if self.disagrees_with(surveys):  # `settle` will start over.
+            return good, tally
+        for split in dict.fromkeys(example.split for example in examples):
+            chosen = [index for index, example in enumerate(examples) if example.split == split]
+            their_areas = {name: area[chosen] for name, area in areas.items()}
+            for result in decoding.decode([examples[index] for index in chosen], their_areas, self.images):
+                if isinstance(result, Skipped):
+                    tally.skipped.append(result)
+                else:
+                    good += result.examples
+                    tally = tally.merge(self._tally(split or ALL, result))
+        return good, tally
+
+    def _tally(self, split: str, decoded: decoding.Decoded) -> Tally:
+        labels = collections.Counter(example.label for example in decoded.examples if example.label is not None)
+        tally = Tally(statistics={split: {}}, labels=labels, used=collections.Counter({split: len(decoded.examples)}))
+        sources = [example.source for example in decoded.examples]
+        for name, rows in decoded.rows.items():
+            with named(name):
+                tally.statistics[split][name] = self._measure(name, decoded.rows)
+            if self.with_details:
+                parts = (Details.of(sources[at], pixels, self.images[name].nodata) for at, pixels in _by_size(rows.pixels, rows))
+                tally.details[name] = functools.reduce(Details.merge, parts)
+        return tally
+
+    def _measure(self, name: str, decoded: Mapping[str, Rows]) -> Statistics:
+        rows, image, spec = decoded[name], self.images[name], self.features[name].normalize or Normalize()
+        mask = rows.mask if image.has_mask else None
+        if spec.mask is not None:
+            if spec.mask not in decoded or not np.array_equal(decoded[str(spec.mask)].sizes, rows.sizes):
+                raise ImagenormError(f"the mask {spec.mask!r} is missing, or of another size. Give both one size.")
+            given = layouts.align_mask(name, decoded[str(spec.mask)].pixels != 0, rows.pixels.shape, "C")
+            mask = given if mask is None else mask & given
+        per = "channel" if self.for_pipeline else spec.per
+        how = kernel.Measure(image.pixel_layout, per, image.nodata, per != "pixel", max_bytes=spec.max_accumulator_bytes)
+        if per != "pixel":
+            pooled = kernel.measure(rows.pixels, dataclasses.replace(how, layout="C"), mask)
+            return dataclasses.replace(pooled, layout=how.layout, images=len(rows.sizes))
+        masks = itertools.repeat((None, None)) if mask is None else _by_size(mask, rows)
+        return merge_all(kernel.measure(pixels, how, keep) for (_, pixels), (_, keep) in zip(_by_size(rows.pixels, rows), masks, strict=False))
+
+
+def _by_size(flat: np.ndarray, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of images of one size, as batches."""
+    first = start = 0
+    for size, run in itertools.groupby(map(tuple, rows.sizes.tolist())):
+        count = len(list(run))
+        stop = start + count * int(np.prod(size))
+        yield slice(first, first + count), flat[start:stop].reshape(count, *size, -1)
+        first, start = first + count, stop
+
+
+def settle(scan: Scan, catalog: Catalog, run_pass: Callable[[Scan], Tally]) -> tuple[Scan, Tally]:
+    """Assumes that all images are like the first ones, which saves reading the data twice.
+
+    If one is not (colour after grey, another size), the pass is run again with all that it learnt.
+    """
+    first = next(decoding.groups(itertools.islice(scan.read(catalog.chunks), 256)), [])
+    scan = scan.knowing(scan.survey([item for item in first if isinstance(item, Example)])[0])
+    tally = run_pass(scan)
+    while scan.disagrees_with(tally.surveys):
+        scan = scan.knowing(tally.surveys)
+        tally = run_pass(scan)
+    tally.passed_over = catalog.passed_over
+    return scan, tally
+
+
+def measure(data: Data, catalog: Catalog, *, split: str | None = None, with_details: bool = False) -> tuple[Scan, Tally]:
+    """Measures a source in this process."""
+
+    def run_pass(scan: Scan) -> Tally:
+        items = (item for item in scan.read(catalog.chunks) if split is None or getattr(item, "split", split) == split)
+        total = Tally()
+        with tqdm(desc="Measuring", total=None if split else catalog.expected, unit=" images", disable=None, leave=False) as bar:
+            for good, tally in scan.run(items):
+                total = total.merge(tally)
+                bar.update(len(good) + len(tally.skipped))
+                if len(total.skipped) >= NAMED_FILES and not data.skip_bad:
+                    break
+        return total
+
+    features = {name: data.feature(name) for name in catalog.features}
+    scan, tally = settle(Scan(features, with_details=with_details), catalog, run_pass)
+    tally.check(data.data, skip_bad=data.skip_bad, max_bad_share=data.max_bad_share)
+    return scan, tally

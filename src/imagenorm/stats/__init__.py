@@ -1,0 +1,1 @@
+"""`Statistics`, its kernels and its stored form. NumPy only."""

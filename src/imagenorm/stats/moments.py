@@ -1,0 +1,184 @@
+"""Mergeable count, mean and variance of the columns of a matrix: exact for integers, stable for floats."""
+
+import dataclasses
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+_BLOCK_VALUES = 1 << 16  # As float64, a block stays in the L2 cache.
+_LIMB_BITS = 16
+_NARROW = 64  # With fewer columns than this, reductions are faster along contiguous columns.
+
+
+@dataclasses.dataclass(frozen=True)
+class IntegerMoments:
+    """Power sums as Python integers, so that any order of merging gives the same bits."""
+
+    count: Array
+    total: Array
+    squares: Array  # Per column; or, as a matrix, per pair of columns.
+
+    def merge(self, other: "IntegerMoments") -> "IntegerMoments":
+        return IntegerMoments(self.count + other.count, self.total + other.total, self.squares + other.squares)
+
+    @property
+    def sum(self) -> Array:
+        return self.total.astype(np.float64)
+
+    @property
+    def mean(self) -> Array:
+        return _exact_ratio(self.total, self.count.astype(object))
+
+    @property
+    def variance(self) -> Array:
+        count = self.count.astype(object)
+        return _exact_ratio(count * self.squares - _products(self.total, self.squares.ndim), count * count)
+
+
+@dataclasses.dataclass(frozen=True)
+class FloatMoments:
+    """Chan's pairwise update. The mean is `pivot + residue`: one float64 would blur it at large offsets."""
+
+    count: Array
+    pivot: Array
+    residue: Array
+    deviations: Array  # Summed squared distances from the mean; or, as a matrix, their cross products.
+
+    def merge(self, other: "FloatMoments") -> "FloatMoments":
+        count = self.count + other.count
+        share = other.count / np.maximum(count, 1)
+        # An empty side has no pivot of its own.
+        pivot = np.where(self.count > 0, self.pivot, other.pivot)
+        gap = (other.pivot - pivot) + (other.residue - self.residue)
+        gap = np.where(other.count > 0, gap, 0)
+        between = _products(gap * np.sqrt(self.count * share), self.deviations.ndim)
+        residue = self.residue + gap * share
+        moved = pivot + residue
+        return FloatMoments(count, moved, residue - (moved - pivot), self.deviations + other.deviations + between)
+
+    @property
+    def sum(self) -> Array:
+        return self.pivot * self.count + self.residue * self.count
+
+    @property
+    def mean(self) -> Array:
+        return np.where(self.count > 0, self.pivot + self.residue, np.nan)
+
+    @property
+    def variance(self) -> Array:
+        return np.where(self.count > 0, self.deviations / np.maximum(self.count, 1), np.nan)
+
+
+Moments = IntegerMoments | FloatMoments
+
+
+def as_float(moments: Moments) -> FloatMoments:
+    if isinstance(moments, FloatMoments):
+        return moments
+    mean, variance = np.nan_to_num(moments.mean), np.nan_to_num(moments.variance)
+    return FloatMoments(moments.count, mean, np.zeros_like(mean), variance * moments.count)
+
+
+def merge(first: Moments, second: Moments) -> Moments:
+    if isinstance(first, IntegerMoments) and isinstance(second, IntegerMoments):
+        return first.merge(second)
+    return as_float(first).merge(as_float(second))
+
+
+def _products(vector: Array, rank: int) -> Array:
+    if rank == 2:
+        return np.outer(vector, vector.conj() if vector.dtype.kind == "c" else vector)
+    return vector.real**2 + vector.imag**2 if vector.dtype.kind == "c" else vector * vector
+
+
+def _exact_ratio(numerator: Array, denominator: Array) -> Array:
+    # Python rounds the quotient of two integers correctly, however long they are.
+    empty = denominator == 0
+    return np.where(empty, np.nan, (numerator / np.where(empty, 1, denominator)).astype(np.float64))
+
+
+def _blocks(values: Array, valid: Array | None) -> Any:
+    rows = max(_BLOCK_VALUES // max(values.shape[1], 1), 16)
+    order = "F" if values.shape[1] < _NARROW else "C"
+    for start in range(0, max(len(values), 1), rows):
+        part = slice(start, start + rows)
+        yield values[part], None if valid is None else valid[part], order
+
+
+def _counts(values: Array, valid: Array | None) -> Array:
+    if valid is None:
+        return np.full(values.shape[1], len(values), np.int64)
+    return np.count_nonzero(valid, axis=0).astype(np.int64)
+
+
+def of_integers(values: Array, valid: Array | None, *, cross: bool = False) -> IntegerMoments:
+    """Splits values into 16-bit limbs, whose products int64 can sum over 2**31 rows."""
+    limb_count = max(values.dtype.itemsize * 8 // _LIMB_BITS, 1)
+    pairs = list(itertools.product(range(limb_count), repeat=2))
+    columns = values.shape[1]
+    totals = np.zeros((limb_count, columns), np.int64)
+    squares = np.zeros((len(pairs), columns, columns) if cross else (len(pairs), columns), np.int64)
+    for block, keep, order in _blocks(values, valid):
+        block = block if keep is None else np.where(keep, block, 0)
+        parts = [block] if limb_count == 1 else [block >> (_LIMB_BITS * i) for i in range(limb_count)]
+        # The top limb keeps the sign. Within a block, float64 holds the sums exactly, and is faster.
+        limbs = [limb.astype(np.float64, order=order) for limb in [*(p & 0xFFFF for p in parts[:-1]), parts[-1]]]
+        totals += np.array([limb.sum(axis=0) for limb in limbs]).astype(np.int64)
+        for index, (i, j) in enumerate(pairs):
+            product = limbs[i].T @ limbs[j] if cross else np.einsum("nc,nc->c", limbs[i], limbs[j])
+            squares[index] += product.astype(np.int64)
+    return IntegerMoments(
+        _counts(values, valid),
+        _join_limbs(totals, list(range(limb_count))),
+        _join_limbs(squares, [i + j for i, j in pairs]),
+    )
+
+
+def _join_limbs(sums: Array, positions: list[int]) -> Array:
+    shifted = (part.astype(object) << (_LIMB_BITS * at) for part, at in zip(sums, positions, strict=True))
+    return functools.reduce(np.add, shifted)
+
+
+def of_floats(values: Array, valid: Array | None, *, cross: bool = False) -> FloatMoments:
+    """Two passes over each cache-sized block, in float64."""
+    wide = np.complex128 if values.dtype.kind == "c" else np.float64
+    parts = (_of_block(block.astype(wide, order=order), keep, cross) for block, keep, order in _blocks(values, valid))
+    return functools.reduce(FloatMoments.merge, parts)
+
+
+def _of_block(block: Array, valid: Array | None, cross: bool) -> FloatMoments:
+    count = _counts(block, valid)
+    divisor = np.maximum(count, 1)
+    if valid is not None:
+        block[~valid] = 0
+    pivot = block.sum(axis=0) / divisor
+    block -= pivot
+    if valid is not None:
+        block[~valid] = 0
+    residue = block.sum(axis=0) / divisor
+    conjugate = block.conj() if block.dtype.kind == "c" else block
+    deviations = block.T @ conjugate if cross else np.einsum("nc,nc->c", block, conjugate).real
+    deviations = deviations - _products(residue, deviations.ndim) * count
+    return FloatMoments(count, pivot, residue, deviations if cross else np.maximum(deviations, 0))
+
+
+def of_values(values: Array, valid: Array | None, *, cross: bool = False) -> Moments:
+    return (of_integers if values.dtype.kind in "iu" else of_floats)(values, valid, cross=cross)
+
+
+def of_counted_integers(columns: list[tuple[Array, Array]]) -> IntegerMoments:
+    """From each column's distinct 16-bit values and how often they occur."""
+    # Counts are split too, so that no sum of products passes 2**63.
+    def weighted(weights: Array, counts: Array) -> int:
+        return sum(int(weights @ ((counts >> shift) & 0x3FFF)) << shift for shift in range(0, 63, 14))
+
+    levels = [(values.astype(np.int64), counts) for values, counts in columns]
+    return IntegerMoments(
+        np.array([counts.sum() for _, counts in levels], np.int64),
+        np.array([weighted(values, counts) for values, counts in levels], object),
+        np.array([weighted(values * values, counts) for values, counts in levels], object),
+    )
