@@ -17,6 +17,11 @@ IMAGE, TARGET, MASK, LABEL, SOURCE = "image", "target", "mask", "label", "source
 SPAN = "{SPAN}"
 
 
+def default_target(features: list[str], *, has_labels: bool) -> str:
+    """A paired target, the label, or a mask; failing those the image itself, which makes an autoencoder."""
+    return TARGET if TARGET in features else LABEL if has_labels else MASK if MASK in features else features[0]
+
+
 class Feature(Spec):
     """One image of each example."""
 
@@ -122,8 +127,14 @@ class Data(Spec):
             feature = feature.replace(image=image, normalize=feature.normalize if "normalize" in feature.model_fields_set else None)
         return feature
 
-    def only_data(self) -> "Data":
-        return Data(**{key: value for key, value in self.given().items() if key in Data.model_fields})
+    def for_ingestion(self) -> "Data":
+        """Without what only later steps read, so that a change of method does not ingest the data again."""
+        options = {key: value for key, value in self.given().items() if key in Data.model_fields and key != "normalize"}
+        if not self.features:
+            return Data(**{**options, "image": self.feature(IMAGE).stored_as()})
+        masks = {name: Normalize(mask=getattr(feature.normalize, "mask", None)) for name, feature in self.features.items()}
+        features = {name: feature.replace(image=feature.stored_as(), normalize=masks[name]) for name, feature in self.features.items()}
+        return Data(**{**options, "features": features})
 
 
 class Config(Data):

@@ -1,5 +1,6 @@
 """`Image` and `Normalize`: frozen, validated descriptions of what to decode and how to normalize it."""
 
+import json
 import re
 from typing import Annotated, Any, Literal
 
@@ -47,7 +48,7 @@ class Spec(pydantic.BaseModel):
 
     def given(self) -> dict[str, Any]:
         """The options that were set outright, as JSON values."""
-        return self.model_dump(mode="json", exclude_unset=True)
+        return json.loads(self.model_dump_json(exclude_unset=True))
 
     def replace(self, **changes: Any) -> Any:
         return type(self)(**{**{name: getattr(self, name) for name in self.model_fields_set}, **changes})

@@ -13,6 +13,7 @@ from imagenorm.errors import ImagenormError
 from imagenorm.graph import local
 from imagenorm.graph import normalize as graph
 from imagenorm.graph.decode import implied_mask
+from imagenorm.graph.resize import is_valid
 from imagenorm.spec import Normalize
 from imagenorm.stats.parameters import Parameters, check_method
 
@@ -98,6 +99,13 @@ def measured(feature: Feature, tensors: Mapping[Path, Any]) -> tuple[tf.Tensor, 
         masks.append(layouts.align_mask(feature.name, given, values.shape, feature.source_layout))
     known = [mask for mask in masks if mask is not None]
     return values, None if not known else known[0] if len(known) == 1 else known[0] & known[1]
+
+
+def clipped(feature: Feature, values: tf.Tensor, bounds: Parameters) -> tf.Tensor:
+    """What a second pass measures: clipped values in float64, and NaN where there is none."""
+    values, bounds = graph.arrange(feature.name, bounds, values, feature.spec, feature.source_layout)
+    result, valid = graph.clip(graph.widen(values), bounds.low, bounds.high), is_valid(values, feature.spec.nodata)
+    return result if valid is None else tf.where(valid, result, tf.constant(float("nan"), result.dtype))
 
 
 def local_parameters(feature: Feature, tensors: Mapping[Path, Any]) -> Parameters:

@@ -12,6 +12,7 @@ from imagenorm.data.normalizer import Fitted, Normalizer
 from imagenorm.graph.normalize import to_values
 from imagenorm.spec import Normalize
 from imagenorm.stats import parameters
+from imagenorm.stats.statistics import Statistics
 
 
 def fit(data: Any, normalize: Any = None, *, limit: int | None = None, progress: bool | None = None) -> Normalizer:
@@ -29,10 +30,7 @@ def fit(data: Any, normalize: Any = None, *, limit: int | None = None, progress:
     jobs = {feature: _job(feature) for feature in measured}
     first = _run_distinct(elements, jobs)
     again = {
-        feature: job._replace(
-            how=dataclasses.replace(job.how, percentiles=False),
-            bounds=parameters.clip_bounds(feature.spec, first[feature]),
-        )
+        feature: _clipping_job(feature, job, first[feature])
         for feature, job in jobs.items()
         if parameters.needs_second_pass(feature.spec, first[feature].dtype)
     }
@@ -61,6 +59,16 @@ def _job(feature: Feature) -> Job:
     how = parameters.measure_for(feature.spec, feature.source_layout, percentiles=True)
     join = functools.partial(to_values, feature.name, spec=feature.spec, layout=feature.source_layout)
     return Job(feature.source, how, feature.mask, join if feature.spec.complex_pairs else None)
+
+
+def _clipping_job(feature: Feature, job: Job, statistics: Statistics) -> Job:
+    bounds = parameters.fit(feature.spec, statistics, statistics)
+
+    def prepare(pixels: Any) -> Any:
+        values = to_values(feature.name, pixels, feature.spec, feature.source_layout)
+        return features.clipped(feature, values, bounds)
+
+    return job._replace(how=dataclasses.replace(job.how, percentiles=False, nodata=None), prepare=prepare)
 
 
 def _run_distinct(elements: Elements, jobs: dict[Feature, Job]) -> dict[Feature, Any]:

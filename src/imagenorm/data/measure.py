@@ -24,7 +24,6 @@ class Job(NamedTuple):
     how: Measure
     mask: Path | None = None
     prepare: Callable[[Any], Any] | None = None
-    bounds: Any = None
 
 
 def statistics(
@@ -66,7 +65,7 @@ def statistics(
 
 
 def run(elements: Elements, jobs: list[Job]) -> list[Statistics]:
-    accumulators = [Accumulator(name_of(job.source), job.how, job.bounds) for job in jobs]
+    accumulators = [Accumulator(name_of(job.source), job.how) for job in jobs]
     for arrays in elements:
         for job, accumulator in zip(jobs, accumulators, strict=True):
             _add(job, accumulator, arrays, reused=not elements.owns_arrays)

@@ -12,8 +12,6 @@ from imagenorm.graph import channels, codecs, refusals, resize, tracing
 from imagenorm.graph.headers import Format, Headers, read_headers
 from imagenorm.spec import Image
 
-# Part of the analyzer cache's key. Raise it when the same file would give other pixels.
-_VERSION = 1
 _PARALLEL_FILES = 8
 _FILE_DTYPES = ("uint8", "uint16")
 _CODECS = {Format.JPEG: codecs.jpeg, Format.PNG: codecs.png, Format.GIF: codecs.gif, Format.BMP: codecs.bmp,
@@ -49,9 +47,6 @@ def decode(files: Any, image: Image | None = None, *, return_mask: bool = False)
         pixels, mask = _stacking_decoder(image)(_as_files(stored, image))
     except tf.errors.InvalidArgumentError as error:
         raise ImagenormError(f"An image cannot be decoded: {refusals.reason(error)}.") from None
-    if not tf.executing_eagerly():
-        # tf.Transform's cache key leaves out the bodies of functions, so the options must lie on the path.
-        pixels = tf.identity_n([pixels, tf.constant(f"{_VERSION} {image!r}")])[0]
     if single:
         pixels, mask = pixels[0], mask[0] if image.has_mask else mask
     if image.has_mask:
@@ -123,7 +118,10 @@ def row_decoder(image: Image) -> Callable[[tf.Tensor], Rows]:
     def decode_rows(files: tf.Tensor) -> Rows:
         if not _raw_needs_no_work(image):
             return _decode_each(files, image)
-        all_raw = tf.reduce_all(tf.strings.length(files) == codecs.raw_length(image))
+        # A serialized tensor of another shape can have the same length.
+        tensor_start = bytes([0x08, tf.as_dtype(image.pixel_dtype).as_datatype_enum, 0x12])
+        is_bare = tf.not_equal(tf.strings.substr(files, 0, 3), tensor_start)
+        all_raw = tf.reduce_all(is_bare & tf.equal(tf.strings.length(files), codecs.raw_length(image)))
         return tf.cond(all_raw, lambda: _decode_raw(files, image), lambda: _decode_each(files, image))
 
     return decode_rows
@@ -146,7 +144,8 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
     headers = read_headers(files)
     table = tf.stack(headers, axis=1)
     if image.shape is not None:
-        is_raw = tf.equal(tf.strings.length(files), codecs.raw_length(image))
+        is_tensor = tf.equal(headers.format, int(Format.ARRAY)) & (headers.dtype > 0)
+        is_raw = tf.equal(tf.strings.length(files), codecs.raw_length(image)) & ~is_tensor
         raw_header = Headers(int(Format.RAW), dtype=tf.as_dtype(image.pixel_dtype).as_datatype_enum)
         table = tf.where(tf.expand_dims(is_raw, 1), tf.constant(raw_header, tf.int64), table)
         headers = Headers(*tf.unstack(table, axis=1))
@@ -184,7 +183,14 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
     kinds = tf.where(is_plain, headers.format, int(Format.UNKNOWN))
     route = tf.where(tf.equal(tf.reduce_min(kinds), tf.reduce_max(kinds)), tf.reduce_min(kinds), int(Format.UNKNOWN))
     readers = [lambda file: codecs.jpeg(file, headers, image), lambda file: tf.io.decode_png(file, 0, dtype)]
-    return tf.switch_case(tf.cast(route, tf.int32), [functools.partial(as_stored, read) for read in readers], in_full)
+    return _switch(route, [*(functools.partial(as_stored, read) for read in readers), in_full])
+
+
+def _switch(index: tf.Tensor, branches: list[Callable[[], Any]], first: int = 0) -> Any:
+    """As `tf.switch_case`, whose op tf.Transform cannot analyse. The last branch is the default."""
+    if len(branches) == 1:
+        return branches[0]()
+    return tf.cond(tf.equal(index, int(first)), branches[0], lambda: _switch(index, branches[1:], first + 1))
 
 
 def _no_mask() -> tf.Tensor:
@@ -210,7 +216,7 @@ def _decode_one(file: tf.Tensor, header: Headers, image: Image) -> list[tf.Tenso
     takes_files = image.is_flat and image.pixel_dtype in _FILE_DTYPES
     kinds = [kind for kind in _CODECS if (takes_files or kind >= Format.ARRAY) and (kind != Format.RAW or image.shape)]
     branches = [functools.partial(_CODECS[kind], file, header, image) for kind in kinds]
-    pixels = tf.switch_case(tf.cast(header.format - int(kinds[0]), tf.int32), branches)
+    pixels = _switch(header.format, branches, kinds[0])
     pixels = tf.ensure_shape(pixels, [None] * len(image.pixel_layout))
     _, stored_depth = tf.split(tf.shape(pixels), [len(image.pixel_layout) - 1, 1])
 

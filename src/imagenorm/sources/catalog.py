@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from imagenorm import files
-from imagenorm.config import LABEL, MASK, SPAN, TARGET, Data
+from imagenorm.config import SPAN, Data, default_target
 from imagenorm.errors import ImagenormError
 from imagenorm.sources import archives, folders, manifests, records, rows, sniff
 from imagenorm.sources.examples import Chunk, printable
@@ -32,10 +32,7 @@ class Catalog:
         return digest.hexdigest()
 
     def default_target(self) -> str:
-        """The label; else a paired image; else the image itself, which makes the model an autoencoder."""
-        if TARGET in self.features:
-            return TARGET
-        return LABEL if self.has_labels else MASK if MASK in self.features else self.features[0]
+        return default_target(self.features, has_labels=self.has_labels)
 
 
 def find_spans(data: Data) -> dict[int, str]:

@@ -33,8 +33,8 @@ def named(feature: str) -> Iterator[None]:
 class Accumulator:
     """The running statistics of one feature. Batches are merged in the order they came."""
 
-    def __init__(self, name: str, how: Measure, bounds: tuple[Array, Array] | None = None) -> None:
-        self._name, self._how, self._bounds = name, how, bounds
+    def __init__(self, name: str, how: Measure) -> None:
+        self._name, self._how = name, how
         self._total: Statistics | None = None
         self._pieces: list[tuple[Array, Array | None]] = []
         self._bytes = 0
@@ -84,7 +84,7 @@ class Accumulator:
             arrays = [[_as_rows(array, axis, how.per) for array in group] for group in arrays]
         pixels, mask = (np.concatenate(group) if len(group) > 1 else next(iter(group), None) for group in arrays)
         assert pixels is not None
-        part = kernel.measure(pixels, how, mask, bounds=self._bounds, earlier=earlier)
+        part = kernel.measure(pixels, how, mask, earlier=earlier)
         return dataclasses.replace(part, layout=self._how.layout, images=sum(len(piece) for piece, _ in pieces))
 
     def _collect(self) -> None:

@@ -34,12 +34,11 @@ def measure(
     how: Measure,
     mask: Array | None = None,
     *,
-    bounds: tuple[Array, Array] | None = None,
     earlier: Statistics | None = None,
 ) -> Statistics:
     """Measures a batch. `mask` broadcasts to it and is true where a pixel counts.
 
-    Values are clipped to `bounds` first. `earlier` is what the result will be merged with; it saves work.
+    `earlier` is what the result will be merged with; it saves work.
     """
     layouts.check_rank("", pixels.shape, how.layout)
     shape: Any = layouts.cell_shape(pixels.shape, how.layout, how.per)
@@ -50,9 +49,6 @@ def measure(
     valid = None if mask is None else _as_columns(np.broadcast_to(mask, pixels.shape), how, shape)
     if how.nodata is not None:
         valid = _both(valid, ~is_nodata(values, how.nodata))
-    if bounds is not None:
-        valid = _both(valid, np.isfinite(values))
-        values = _clipped(values, *(np.ravel(bound) for bound in bounds))
 
     if histogram.is_countable(values.dtype) and (how.per != "pixel" or not shape):
         fields = _by_counting(values, valid)
@@ -118,15 +114,6 @@ def _as_columns(array: Array, how: Measure, shape: tuple[int, ...]) -> Array:
 
 def _both(first: Array | None, second: Array) -> Array:
     return second if first is None else first & second
-
-
-def _clipped(values: Array, low: Array, high: Array) -> Array:
-    if values.dtype.kind != "c":
-        return np.clip(values.astype(np.float64), low, high)
-    values = values.astype(np.complex128)
-    with np.errstate(invalid="ignore"):
-        magnitude = np.abs(values)
-        return values * (np.clip(magnitude, low, high) / np.where(magnitude > 0, magnitude, 1))
 
 
 def _by_counting(values: Array, valid: Array | None) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def needs_second_pass(spec: Normalize, dtype: Any) -> bool:
     return spec.clip is not None and spec.method in ("zscore", "center", "whiten") and not counted
 
 
-def clip_bounds(spec: Normalize, statistics: Statistics) -> tuple[Array, Array]:
+def _clip_bounds(spec: Normalize, statistics: Statistics) -> tuple[Array, Array]:
     low, high = statistics.percentile(spec.clip)
     return np.where(statistics.empty, -np.inf, low), np.where(statistics.empty, np.inf, high)
 
@@ -60,7 +60,7 @@ def fit(spec: Normalize, statistics: Statistics, clipped: Statistics | None = No
     """`clipped` is the second pass, where `needs_second_pass` asks for one."""
     if spec.clip is None:
         return Parameters(*offset_and_scale(spec.method, statistics))
-    bounds = clip_bounds(spec, statistics)
+    bounds = _clip_bounds(spec, statistics)
     if clipped is not None:
         return Parameters(*offset_and_scale(spec.method, clipped), *bounds)
     return Parameters(*offset_and_scale(spec.method, _Clipped(statistics, *bounds)), *bounds)

@@ -21,6 +21,7 @@ from imagenorm.stats.moments import Array, FloatMoments, IntegerMoments, Moments
 from imagenorm.stats.statistics import Statistics
 
 FORMAT = 1
+FILE_NAME = "statistics.json"
 _READABLE = ("count", "excluded", "sum", "mean", "variance", "std", "min", "max")
 _INLINE_VALUES = 1024
 _MAX_HISTOGRAM_BYTES = 16 << 16

@@ -1,0 +1,67 @@
+"""Turns a model's output into predictions in the target's own units."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from imagenorm.config import LABEL
+from imagenorm.errors import ImagenormError
+from imagenorm.graph.decode import decode
+from imagenorm.graph.normalize import to_values
+from imagenorm.serving.preprocessing import Preprocessing
+from imagenorm.spec import Normalize
+
+# (the model's output, the stored features of the request) -> predictions
+Head = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
+
+
+def gives_probabilities(model: Callable[[Any], Any], inputs: Any) -> bool:
+    """Whether the model ends in a softmax. `inputs` is any batch of the right shape."""
+    noise = tf.nest.map_structure(lambda x: tf.random.stateless_normal(tf.shape(x), (1, 2)) if x.dtype == tf.float32 else x, inputs)
+    scores = tf.cast(model(noise), tf.float32)
+    return bool(tf.reduce_all(scores >= 0) & tf.reduce_all(tf.abs(tf.reduce_sum(scores, -1) - 1) < 1e-3))
+
+
+def plain(output: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(output) if isinstance(output, Mapping) else {"predictions": output}
+
+
+def classes(names: list[str], *, softmax: bool) -> Head:
+    def head(scores: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+        if scores.shape.rank != 2 or scores.shape[-1] != len(names):
+            raise ImagenormError(f"The model gives shape {scores.shape} for {len(names)} classes. End it with one score for each.")
+        probabilities = tf.nn.softmax(scores) if softmax else scores
+        return {LABEL: tf.gather(tf.constant(names), tf.argmax(scores, axis=-1)), "probabilities": probabilities}
+
+    return head
+
+
+def inverse(preprocessing: Preprocessing, target: str) -> Head:
+    description, normalizer = preprocessing.description, preprocessing.normalizer
+    fitted = next((item for item in (normalizer._fitted if normalizer else ()) if item.feature.name == target), None)
+    if target not in description.direct:
+        raise ImagenormError(
+            f"{target}: predictions cannot be brought back to its units, since preprocessing_fn does more to it than "
+            "decode and normalize, or does not return it. Return the result of `normalize` as it is."
+        )
+    lender = fitted.feature.source[-1] if fitted and fitted.parameters is None else None
+    if lender is not None and lender not in description.served_keys:
+        raise ImagenormError(
+            f'{target}: over="image" takes statistics from the target itself, which a request does not have. '
+            'Use over="dataset", or borrow the input\'s with like=.'
+        )
+    is_complex = any(description.images[key].pixel_dtype.startswith("complex") for key in description.needs[target] if key in description.images)
+
+    def head(output: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+        if is_complex:
+            output = to_values(target, output, Normalize(complex_pairs=True), "C")
+        if fitted is None or normalizer is None:
+            return {target: output}
+        used = None
+        if lender is not None:
+            pixels = {key: decode(stored[key], description.images[key]) for key in description.served_keys}
+            _, used = normalizer({target: output, **pixels}, return_statistics=True)
+        return normalizer.inverse({target: output}, statistics=used)
+
+    return head

@@ -1,0 +1,21 @@
+"""The TFX way in: components, and a whole pipeline from a config."""
+
+from imagenorm import extras
+from imagenorm.errors import ImagenormError
+
+try:
+    extras.require("tfx")
+except ImagenormError as error:
+    raise ImportError(str(error)) from None
+
+from imagenorm.config import Config, Feature, load_config
+from imagenorm.tfx.artifacts import ImageStatistics
+from imagenorm.tfx.drift import ImageDriftCheck
+from imagenorm.tfx.example_gen import ImageExampleGen
+from imagenorm.tfx.pipeline import create_pipeline
+from imagenorm.tfx.transform import ImageTransform
+
+__all__ = [
+    "Config", "Feature", "ImageDriftCheck", "ImageExampleGen", "ImageStatistics", "ImageTransform",
+    "create_pipeline", "load_config",
+]  # fmt: skip

@@ -1,0 +1,98 @@
+"""The output folder of a run: whose it is, and how results appear in it whole."""
+
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import uuid
+
+from imagenorm import files
+from imagenorm.errors import ImagenormError
+from imagenorm.serving import versions
+from imagenorm.sources import tally
+from imagenorm.stats import storage
+
+PIPELINE, METADATA = "pipeline", "metadata.sqlite"
+SERVING_MODEL, TRANSFORM_GRAPH, REPORT, HELD_BACK = "serving_model", "transform_graph", "report.html", "held-back.html"
+_DOCUMENTS = (tally.FILE_NAME, storage.FILE_NAME)
+_OURS = (PIPELINE, METADATA, SERVING_MODEL, TRANSFORM_GRAPH, REPORT, HELD_BACK, *_DOCUMENTS)
+_RENAME_EXCHANGE, _CURRENT_FOLDER = 2, -100
+
+
+def claim(out: str, data: str) -> str:
+    """Makes the folder, unless a run would overwrite what is not its own."""
+    out = files.absolute(out)
+    if files.is_uri(out) or re.search(r"[*?[\]]", out):
+        raise ImagenormError(f"{out}: TFX needs a local output folder with none of * ? [ ] in its path. Choose another.")
+    if os.path.realpath(out) == os.path.realpath(data):
+        raise ImagenormError(f"{out}: is the data folder too. Choose another output folder.")
+    marker = os.path.join(out, files.OUTPUT_MARKER)
+    if not os.path.exists(marker):
+        taken = [name for name in _OURS if os.path.lexists(os.path.join(out, name))]
+        if os.path.isfile(out) or (taken and not os.path.exists(marker)):  # Another run may have just begun.
+            raise ImagenormError(f"{out}: holds {', '.join(taken) or 'a file'}, which no run wrote. Choose another output folder.")
+        files.write(marker, "This folder holds the output of `imagenorm run`.\n")
+    return out
+
+
+def publish(out: str, *, statistics: str, graph: str, model: str, report: str) -> str:
+    """Copies a run's artifacts into `out`. Each appears in one step; returns the model's folder."""
+    base = os.path.join(out, SERVING_MODEL)
+    _remove_partial(out, base)
+    current = versions.newest(base)
+    if current is None or _fingerprint(current) != _fingerprint(model):
+        with versions.next_version(base) as (scratch, current):
+            files.copy_folder(model, scratch)
+    _replace_folder(graph, os.path.join(out, TRANSFORM_GRAPH))
+
+    # Arrays first, so that a document never points at a missing file.
+    wanted = [name for name, _ in files.list_folder(statistics) if _is_array_file(name)]
+    for name in [*wanted, *(name for name in _DOCUMENTS if files.exists(os.path.join(statistics, name)))]:
+        files.write(os.path.join(out, name), files.read_bytes(os.path.join(statistics, name)))
+    files.write(os.path.join(out, REPORT), report)
+    if not files.is_uri(out):
+        for name in os.listdir(out):
+            if name == HELD_BACK or (_is_array_file(name) and name not in wanted):
+                os.remove(os.path.join(out, name))
+    return current
+
+
+def _is_array_file(name: str) -> bool:
+    return re.fullmatch(r"(statistics|profile)-[0-9a-f]{12}\.npz", name) is not None
+
+
+def _fingerprint(model: str) -> bytes:
+    return files.read_bytes(os.path.join(model, "fingerprint.pb"))
+
+
+def _remove_partial(*folders: str) -> None:
+    """What a killed run left."""
+    for folder in filter(os.path.isdir, folders):
+        for entry in os.scandir(folder):
+            if re.fullmatch(r"\.(.*\.)?[0-9a-f]{32}\.partial", entry.name):
+                (shutil.rmtree if entry.is_dir() else os.remove)(entry.path)
+
+
+def _replace_folder(source: str, destination: str) -> None:
+    if files.is_uri(destination):
+        files.copy_folder(source, destination)
+        return
+    scratch = os.path.join(os.path.dirname(destination), f".{uuid.uuid4().hex}.partial")
+    try:
+        files.copy_folder(source, scratch)
+        if not os.path.exists(destination):
+            os.rename(scratch, destination)
+        elif not _exchange(scratch, destination):
+            os.rename(destination, f"{scratch}.{uuid.uuid4().hex}.partial")
+            os.rename(scratch, destination)
+    finally:
+        _remove_partial(os.path.dirname(destination))
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swaps two folders in one step, where the system can."""
+    with contextlib.suppress(AttributeError):
+        swap = ctypes.CDLL(None).renameat2
+        return swap(_CURRENT_FOLDER, os.fsencode(first), _CURRENT_FOLDER, os.fsencode(second), _RENAME_EXCHANGE) == 0
+    return False
