@@ -1,4 +1,5 @@
 PYTHON ?= python3
+IMAGE ?= imagenorm:0.1.0
 BIN := .venv/bin
 UV := .uv/bin/uv
 
@@ -44,7 +45,7 @@ bench: install
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 components: install
-	$(BIN)/python -m imagenorm.tfx.kubeflow.plain components
+	$(BIN)/python -m imagenorm.tfx.kubeflow.plain components $(IMAGE)
 
 COMPILE := $(UV) pip compile pyproject.toml --quiet --all-extras --group dev --no-annotate --python-version 3.10 \
 	--universal --custom-compile-command "make locks"

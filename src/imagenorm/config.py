@@ -32,7 +32,9 @@ class Feature(Spec):
     def stored_as(self) -> Image:
         """The Image, with the layout and nodata value that `normalize` may hold for it."""
         shared = {name: getattr(self.normalize, name, None) for name in ("layout", "nodata")}
-        return self.image.replace(**{k: v for k, v in shared.items() if v is not None and getattr(self.image, k) is None})
+        return self.image.replace(
+            **{k: v for k, v in shared.items() if v is not None and getattr(self.image, k) is None}
+        )
 
     def normalization(self, image: Image) -> Normalize | None:
         """What to apply to the pixels that `image` decodes."""
@@ -67,6 +69,7 @@ class Kubeflow(Spec):
     memory_gb: PositiveFloat = 8
     pipeline_root: str | None = None
     packages: tuple[str, ...] = ()
+    volume: Annotated[str, Field(pattern=r"^[a-z0-9.-]+:/.*$")] | None = None
 
 
 class Data(Spec):
@@ -75,7 +78,7 @@ class Data(Spec):
     data: str
     image: Image | None = None
     normalize: Normalize | None = None
-    features: dict[str, Feature] = {}
+    features: dict[str, Feature] = Field(default_factory=dict)
     label: str | None = None
     target: str | None = None
     eval_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -96,18 +99,28 @@ class Data(Spec):
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Data":
         if self.features and {"image", "normalize"} & self.model_fields_set:
-            raise ValueError("image and normalize are short for a lone feature. With features, put them under each one.")
+            raise ValueError(
+                "image and normalize are short for a lone feature. With features, put them under each one."
+            )
         for name in self.features:
             if name in (LABEL, SOURCE) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-                raise ValueError(f"features: {name!r} cannot name a feature. Use letters, digits and _, but not {LABEL!r} or {SOURCE!r}.")
+                raise ValueError(
+                    f"features: {name!r} cannot name a feature. "
+                    f"Use letters, digits and _, but not {LABEL!r} or {SOURCE!r}."
+                )
         for name, feature in self.described().items():
             feature.stored_as()
             for option in ("like", "mask"):
                 other = getattr(feature.normalize, option, None)
                 if self.features and other is not None and other not in self.features:
-                    raise ValueError(f"features: {name}: {option} names no feature: {other!r}. {suggestion(str(other), self.features)}")
+                    raise ValueError(
+                        f"features: {name}: {option} names no feature: {other!r}. "
+                        f"{suggestion(str(other), self.features)}"
+                    )
         if self.features and self.target not in (None, LABEL, *self.features):
-            raise ValueError(f"target names no feature: {self.target!r}. {suggestion(self.target or '', [LABEL, *self.features])}")
+            raise ValueError(
+                f"target names no feature: {self.target!r}. {suggestion(self.target or '', [LABEL, *self.features])}"
+            )
         return self
 
     def described(self) -> dict[str, Feature]:
@@ -124,7 +137,9 @@ class Data(Spec):
                 feature = Feature(image=Image(**{k: v for k, v in feature.image.given().items() if k in shared}))
         if name == MASK or any(getattr(other.normalize, "mask", None) == name for other in self.features.values()):
             image = Image(**{"interpolation": "nearest", **feature.image.given()})
-            feature = feature.replace(image=image, normalize=feature.normalize if "normalize" in feature.model_fields_set else None)
+            feature = feature.replace(
+                image=image, normalize=feature.normalize if "normalize" in feature.model_fields_set else None
+            )
         return feature
 
     def for_ingestion(self) -> "Data":
@@ -132,8 +147,13 @@ class Data(Spec):
         options = {key: value for key, value in self.given().items() if key in Data.model_fields and key != "normalize"}
         if not self.features:
             return Data(**{**options, "image": self.feature(IMAGE).stored_as()})
-        masks = {name: Normalize(mask=getattr(feature.normalize, "mask", None)) for name, feature in self.features.items()}
-        features = {name: feature.replace(image=feature.stored_as(), normalize=masks[name]) for name, feature in self.features.items()}
+        masks = {
+            name: Normalize(mask=getattr(feature.normalize, "mask", None)) for name, feature in self.features.items()
+        }
+        features = {
+            name: feature.replace(image=feature.stored_as(), normalize=masks[name])
+            for name, feature in self.features.items()
+        }
         return Data(**{**options, "features": features})
 
 
@@ -168,16 +188,20 @@ def as_config(config: "Config | Mapping[str, Any] | files.PathLike") -> Config:
     return Config(**config) if isinstance(config, Mapping) else load_config(config)
 
 
-def load_config(path: files.PathLike, *, data: str | None = None) -> Config:
-    """Reads a YAML file. Paths in it are relative to it. `data` replaces its own."""
-    text = files.read_text(path, max_bytes=_limit("IMAGENORM_MAX_CONFIG_BYTES", 1 << 20))
+def parse_config(text: str, name: files.PathLike, *, data: str | None = None) -> Config:
     try:
         options = _parse_yaml(text)
         if not isinstance(options, dict):
             raise ImagenormError("should hold keys and values, at least `data: FOLDER`.")
-        config = Config(**(options if data is None else {**options, "data": data}))
+        return Config(**(options if data is None else {**options, "data": data}))
     except ImagenormError as error:
-        raise ImagenormError(f"{path}: {error}") from None
+        raise ImagenormError(f"{name}: {error}") from None
+
+
+def load_config(path: files.PathLike, *, data: str | None = None) -> Config:
+    """Reads a YAML file. Paths in it are relative to it. `data` replaces its own."""
+    text = files.read_text(path, max_bytes=_limit("IMAGENORM_MAX_CONFIG_BYTES", 1 << 20))
+    config = parse_config(text, path, data=data)
     folder = os.path.dirname(files.absolute(path))
 
     def placed(name: str) -> str:
@@ -223,7 +247,9 @@ def _parse_yaml(text: str) -> Any:
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
-                raise ImagenormError(f"line {key.start_mark.line + 1}: this key is given twice, or is not a word. Keep one.")
+                raise ImagenormError(
+                    f"line {key.start_mark.line + 1}: this key is given twice, or is not a word. Keep one."
+                )
             item = convert(value, depth + 1)
             if key.value == "<<" and isinstance(item, dict):
                 merged |= item
@@ -240,7 +266,9 @@ def _parse_yaml(text: str) -> Any:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ImagenormError(f"{line}is not valid YAML: {error.problem}. Indent with spaces, and quote odd values with '.") from None
+        raise ImagenormError(
+            f"{line}is not valid YAML: {error.problem}. Indent with spaces, and quote odd values with '."
+        ) from None
     except yaml.YAMLError as error:
         raise ImagenormError(f"is not YAML text: {str(error).splitlines()[0]}.") from None
     return None if root is None else convert(root, 0)

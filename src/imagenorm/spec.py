@@ -22,9 +22,7 @@ MAX_ACCUMULATOR_BYTES = 2 << 30
 class Spec(pydantic.BaseModel):
     """A frozen set of options whose mistakes are told in plain words."""
 
-    model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="strings"
-    )
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="strings")
 
     def __init__(self, **options: Any) -> None:
         try:

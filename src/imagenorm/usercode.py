@@ -47,7 +47,9 @@ class UserCode:
             module, _, function = reference.replace(":", ".").rpartition(".")
             path = _origin(module, reference)
             if _is_installed(path):
-                return cls(module, function, {}, [module.split(".")[0]], hashlib.sha256(Path(path).read_bytes()).hexdigest())
+                return cls(
+                    module, function, {}, [module.split(".")[0]], hashlib.sha256(Path(path).read_bytes()).hexdigest()
+                )
             root = Path(path).resolve().parents[module.count(".") + path.endswith("__init__.py")]
         else:
             if not os.path.isfile(path):
@@ -103,7 +105,9 @@ def _origin(module: str, reference: str) -> str:
     except (ImportError, ValueError):
         spec = None
     if spec is None or not spec.origin:
-        raise ImagenormError(f"{reference}: no such module can be found. Give FILE.py:FUNCTION or package.module.function.")
+        raise ImagenormError(
+            f"{reference}: no such module can be found. Give FILE.py:FUNCTION or package.module.function."
+        )
     return spec.origin
 
 

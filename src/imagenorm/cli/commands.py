@@ -24,7 +24,9 @@ _log = logging.getLogger("imagenorm")
 def _describe(name: str, image: "Image") -> str:
     size = "×".join(map(str, image.size)) if image.size else "own sizes"
     channels = f"{image.pixel_channels} channel{'s' * (image.pixel_channels > 1)}"
-    return f"{name}: {size}, {channels}, {image.pixel_dtype}" + ("" if image.nodata is None else f", nodata {image.nodata:g}")
+    return f"{name}: {size}, {channels}, {image.pixel_dtype}" + (
+        "" if image.nodata is None else f", nodata {image.nodata:g}"
+    )
 
 
 def _measure(source: str, options: Options, *, with_details: bool = False) -> "tuple[StatisticsFile, Tally | None]":
@@ -57,7 +59,10 @@ def _list_skipped(measured: "StatisticsFile", used: int) -> None:
     for item in measured.skipped:
         _log.warning("skipped %s: %s", item["source"], item["reason"])
     found = used + len(measured.skipped)
-    _log.info(f"{found:,} found, {used:,} used, {len(measured.skipped):,} skipped; {measured.passed_over:,} side files passed over")
+    _log.info(
+        f"{found:,} found, {used:,} used, {len(measured.skipped):,} skipped; "
+        f"{measured.passed_over:,} side files passed over"
+    )
 
 
 def stats(options: Options, out: TextIO) -> None:
@@ -83,8 +88,13 @@ def stats(options: Options, out: TextIO) -> None:
 
 def run(options: Options, out: TextIO) -> int:
     config = config_for(options.source, options)
-    changes: dict[str, Any] = {"beam_pipeline_args": (*config.beam_pipeline_args, *options.beam_arg), "out": options.out or config.out}
-    config = config.replace(**changes, train=config.train.replace(epochs=options.epochs) if options.epochs else config.train)
+    changes: dict[str, Any] = {
+        "beam_pipeline_args": (*config.beam_pipeline_args, *options.beam_arg),
+        "out": options.out or config.out,
+    }
+    config = config.replace(
+        **changes, train=config.train.replace(epochs=options.epochs) if options.epochs else config.train
+    )
     if not config.out:
         raise ImagenormError("run needs an output folder. Pass --out DIR, or set `out` in the config.")
     check_exists(config.data)
@@ -98,16 +108,27 @@ def run(options: Options, out: TextIO) -> int:
     for key, image in description.images.items():
         print(_describe(key, image), file=out)
     counts = ", ".join(f"{count:,} {split}" for split, count in sorted(description.counts.items(), reverse=True))
-    task = f"{len(description.classes)} classes" if description.classes else f"the model predicts {description.target!r}"
+    task = (
+        f"{len(description.classes)} classes" if description.classes else f"the model predicts {description.target!r}"
+    )
     print(f"{counts}; {task}\n", file=out)
     _print_statistics(result.statistics, out)
     for name, value in result.metrics.items():
         if name != "example_count":
             print(f"Held-out {name.replace('_', ' ')}: {value:.4g}", file=out)
     if result.model is None:
-        print(f"The model was held back by `evaluate` or `drift`, and earlier results stand. Report: {os.path.join(result.out, outputs.HELD_BACK)}", file=out)
+        print(
+            "The model was held back by `evaluate` or `drift`, and earlier results stand. Report: "
+            f"{os.path.join(result.out, outputs.HELD_BACK)}",
+            file=out,
+        )
         return 1
-    places = {"Statistics": "statistics.json", "Transform graph": outputs.TRANSFORM_GRAPH, "Model": result.model, "Report": outputs.REPORT}
+    places = {
+        "Statistics": "statistics.json",
+        "Transform graph": outputs.TRANSFORM_GRAPH,
+        "Model": result.model,
+        "Report": outputs.REPORT,
+    }
     for title, name in places.items():
         print(f"{title + ':':17}{os.path.join(result.out, name)}", file=out)
     return 0
@@ -121,7 +142,9 @@ def compile(options: Options, out: TextIO) -> None:
     kubeflow.compile_pipeline(config, options.container, options.out, data=options.data, output=options.output)
     print(options.out, file=out)
     if options.submit:
-        print(f"Started run {kubeflow.submit(options.out, options.submit)}", file=out)
+        token = os.environ.get("IMAGENORM_KFP_TOKEN")
+        started = kubeflow.submit(options.out, options.submit, namespace=options.namespace, token=token)
+        print(f"Started run {started}", file=out)
 
 
 def serve(options: Options, out: TextIO) -> None:
@@ -129,7 +152,14 @@ def serve(options: Options, out: TextIO) -> None:
     extras.require("serve")
     from imagenorm.serving import server
 
-    server.serve(options.folder, name=options.name, host=options.host, port=options.port, max_request_bytes=options.max_request_bytes)
+    server.serve(
+        options.folder,
+        name=options.name,
+        host=options.host,
+        port=options.port,
+        max_request_bytes=options.max_request_bytes,
+        max_instances=options.max_instances,
+    )
 
 
 def export(options: Options, out: TextIO) -> None:
@@ -164,7 +194,10 @@ def compare(options: Options, out: TextIO) -> int:
 
 def init(options: Options, out: TextIO) -> None:
     if files.exists(options.out) or is_config(options.source):
-        raise ImagenormError(f"{options.source if is_config(options.source) else options.out}: is a config already. Give a folder, and a new name with --out.")
+        raise ImagenormError(
+            f"{options.source if is_config(options.source) else options.out}: is a config already. "
+            "Give a folder, and a new name with --out."
+        )
     config: Config = config_for(options.source, options)
     check_exists(config.data)
     from imagenorm.cli.starter import starter_config

@@ -25,7 +25,9 @@ def console(*, verbose: bool) -> Iterator[TextIO]:
             restore.enter_context(_native_logs_dropped())
             restore.enter_context(_library_logs_dropped())
             warnings.showwarning = _show_only_ours
-        restore.enter_context(contextlib.redirect_stdout(sys.stderr if verbose else restore.enter_context(open(os.devnull, "w"))))
+        restore.enter_context(
+            contextlib.redirect_stdout(sys.stderr if verbose else restore.enter_context(open(os.devnull, "w")))
+        )
         ours, handler = logging.getLogger("imagenorm"), logging.StreamHandler(sys.stderr)
         ours.setLevel(logging.INFO)
         ours.propagate = False

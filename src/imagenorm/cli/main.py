@@ -40,15 +40,24 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("source", metavar="CONFIG|SOURCE", help=_SOURCE)
     run.add_argument("--out", metavar="DIR", help="where the results go")
     run.add_argument("--epochs", metavar="N")
-    run.add_argument("--beam-arg", action="append", default=[], metavar="ARG", help="as in --beam-arg=--runner=FlinkRunner; may repeat")
+    run.add_argument(
+        "--beam-arg",
+        action="append",
+        default=[],
+        metavar="ARG",
+        help="as in --beam-arg=--runner=FlinkRunner; may repeat",
+    )
 
     compile_ = command("compile", "compile the pipeline for Kubeflow Pipelines v2")
     compile_.add_argument("source", metavar="CONFIG")
     compile_.add_argument("--image", required=True, dest="container", metavar="IMAGE", help="the container image")
     compile_.add_argument("--out", default="pipeline.yaml", metavar="FILE")
     compile_.add_argument("--submit", metavar="URL", help="also start a run on this Kubeflow Pipelines server")
+    compile_.add_argument("--namespace", metavar="NAME", help="with --submit, on a server with several users")
     compile_.add_argument("--data", metavar="URI", help="where the cluster finds the data (default: the config's)")
-    compile_.add_argument("--output", metavar="URI", help="where the cluster puts the results (default: the config's `out`)")
+    compile_.add_argument(
+        "--output", metavar="URI", help="where the cluster puts the results (default: the config's `out`)"
+    )
 
     serve = command("serve", "serve a pushed model over HTTP")
     serve.add_argument("folder", metavar="DIR")
@@ -56,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--name", default="imagenorm", help="the model's name in URLs")
     serve.add_argument("--max-request-bytes", type=int, default=64 << 20, metavar="N")
+    serve.add_argument("--max-instances", type=int, default=1024, metavar="N", help="in one request")
 
     export = command("export", "hand the normalization to another stack")
     export.add_argument("folder", metavar="DIR", help="a run's output, or a saved normalizer")
@@ -70,7 +80,11 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "tell whether two data sets differ, and why", reads_images=True)
     compare.add_argument("first", metavar="A", help="a source, a statistics.json or a run's output")
     compare.add_argument("second", metavar="B")
-    compare.add_argument("--threshold", metavar="T", help="for the shift in stds, the log of the std ratio and the histogram distance (0.25)")
+    compare.add_argument(
+        "--threshold",
+        metavar="T",
+        help="for the shift in stds, the log of the std ratio and the histogram distance (0.25)",
+    )
     compare.add_argument("--json", action="store_true")
 
     init = command("init", "write a starter config for the data in a folder", reads_images=True)

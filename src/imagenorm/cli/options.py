@@ -33,7 +33,9 @@ def config_for(source: str, options: argparse.Namespace) -> Config:
     if config.features:
         if key:
             raise ImagenormError("--key cannot tell which of the config's features it is for. Set `source` there.")
-        changes["features"] = {name: feature.replace(**overridden(feature)) for name, feature in config.features.items()}
+        changes["features"] = {
+            name: feature.replace(**overridden(feature)) for name, feature in config.features.items()
+        }
     elif key:
         feature = config.feature(IMAGE).replace(source=key, **overridden(config.feature(IMAGE)))
         kept = {name: value for name, value in config.given().items() if name not in ("image", "normalize")}

@@ -30,6 +30,10 @@ def starter_config(config: Config, folder: str) -> str:
     }
     notes = [f"{tally.used.total():,} images" + (f" in {len(tally.labels)} classes." if catalog.has_labels else ".")]
     if tally.skipped:
-        notes.append(f"{len(tally.skipped):,} more cannot be read: `imagenorm stats` names them, and skip_bad leaves them out.")
+        notes.append(
+            f"{len(tally.skipped):,} more cannot be read: `imagenorm stats` names them, and skip_bad leaves them out."
+        )
     notes.append("Paths are relative to this file. The manual's config.md lists every key.")
-    return "".join(f"# {note}\n" for note in notes) + yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return "".join(f"# {note}\n" for note in notes) + yaml.safe_dump(
+        document, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )

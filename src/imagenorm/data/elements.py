@@ -129,12 +129,17 @@ class Elements:
         source = self.__dict__.pop("_started", self._data)
         hidden = None if self._progress is None else not self._progress
         delay = 0 if self._progress else 2
-        for element in tqdm(itertools.islice(source, self._limit), "Measuring", self._length, leave=False, disable=hidden, delay=delay):
+        for element in tqdm(
+            itertools.islice(source, self._limit), "Measuring", self._length, leave=False, disable=hidden, delay=delay
+        ):
             found = structure.flatten(element)
             arrays = {path: to_array(found[path]) if path in found else None for path in self.leaves}
             for path, array in arrays.items():
                 if array is None:
-                    raise ImagenormError(f"{name_of(path)}: is missing from an element, or is not numeric there. Give every element the same features.")
+                    raise ImagenormError(
+                        f"{name_of(path)}: is missing from an element, or is not numeric there. "
+                        "Give every element the same features."
+                    )
             yield arrays
 
 

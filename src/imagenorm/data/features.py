@@ -55,7 +55,8 @@ def _plan_one(path: Path, chosen: Mapping[Path, Normalize], leaves: Mapping[Path
         source_spec = chosen.get(source, spec.replace(like=None))
         if source_spec.like is not None:
             raise ImagenormError(
-                f"{name_of(path)}: like={spec.like!r} names a feature that itself borrows. Name the one that is measured."
+                f"{name_of(path)}: like={spec.like!r} names a feature that itself borrows. "
+                "Name the one that is measured."
             )
         spec = source_spec.replace(**{option: getattr(spec, option) for option in spec.model_fields_set})
 
@@ -68,7 +69,9 @@ def _plan_one(path: Path, chosen: Mapping[Path, Normalize], leaves: Mapping[Path
     check_method(name_of(path), spec, spec.complex_pairs or leaves[source].is_complex)
     mask = None if spec.mask is None else structure.sibling(source, spec.mask, paths, "mask")
     layout = layout_of(path, spec.layout)
-    return Feature(path, spec, layout, source, mask, layout if source == path else layout_of(source, source_spec.layout))
+    return Feature(
+        path, spec, layout, source, mask, layout if source == path else layout_of(source, source_spec.layout)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +91,9 @@ def measured(feature: Feature, tensors: Mapping[Path, Any]) -> tuple[tf.Tensor, 
     """The values that a feature's statistics come from, and where they count."""
     for needed in (feature.source, feature.mask):
         if needed is not None and tensors.get(needed) is None:
-            raise ImagenormError(f"{feature.name}: its statistics need {name_of(needed)!r}, which is missing. Pass it too.")
+            raise ImagenormError(
+                f"{feature.name}: its statistics need {name_of(needed)!r}, which is missing. Pass it too."
+            )
     pixels = tensors[feature.source]
     masks = [implied_mask(pixels)]
     if isinstance(pixels, tf.RaggedTensor):
@@ -112,14 +117,18 @@ def local_parameters(feature: Feature, tensors: Mapping[Path, Any]) -> Parameter
     values, mask = measured(feature, tensors)
     layouts.check_rank(feature.name, values.shape, feature.source_layout)
     if feature.spec.over == "batch" and feature.spec.per == "pixel" and values.shape.rank == len(feature.layout):
-        raise ImagenormError(f'{feature.name}: over="batch" per pixel needs a batch, but got shape {values.shape}. Batch first.')
+        raise ImagenormError(
+            f'{feature.name}: over="batch" per pixel needs a batch, but got shape {values.shape}. Batch first.'
+        )
     return local.parameters(values, mask, feature.spec, feature.source_layout)
 
 
 def apply(feature: Feature, pixels: Any, parameters: Parameters, *, inverse: bool = False) -> Any:
     values = graph.to_values(feature.name, _dense(pixels), feature.spec, feature.layout)
     if parameters.offset.dtype in (tf.complex128, complex) and not values.dtype.is_complex:
-        raise ImagenormError(f"{feature.name}: was fitted on complex values, but got {values.dtype.name}. Pass complex ones.")
+        raise ImagenormError(
+            f"{feature.name}: was fitted on complex values, but got {values.dtype.name}. Pass complex ones."
+        )
     if feature.spec.over == "dataset":
         values, parameters = graph.arrange(feature.name, parameters, values, feature.spec, feature.layout)
     elif feature.source != feature.path:

@@ -52,7 +52,9 @@ def fit(data: Any, normalize: Any = None, *, limit: int | None = None, progress:
         outline = elements.template
     else:
         outline = elements.template[0] if is_pair else elements.template
-    return Normalizer(fitted, structure.rebuild(outline, {}), root=(0,) if is_pair and isinstance(normalize, Normalize) else ())
+    return Normalizer(
+        fitted, structure.rebuild(outline, {}), root=(0,) if is_pair and isinstance(normalize, Normalize) else ()
+    )
 
 
 def _job(feature: Feature) -> Job:

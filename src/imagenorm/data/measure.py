@@ -80,7 +80,7 @@ def _add(job: Job, accumulator: Accumulator, arrays: Mapping[Path, Any], *, reus
     pixels, mask = arrays[job.source], None if job.mask is None else arrays[job.mask]
     if isinstance(pixels, tf.RaggedTensor):
         for index, row in enumerate(pixels):
-            parts = {job.source: row} if job.mask is None else {job.source: row, job.mask: mask[index]}
+            parts = {job.source: row} if job.mask is None else {job.source: row, job.mask: arrays[job.mask][index]}
             _add(job, accumulator, {path: _dense_if_even(part) for path, part in parts.items()}, reused=False)
         return
     hidden = np.ma.getmask(pixels)

@@ -20,6 +20,7 @@ from imagenorm.stats.parameters import Parameters
 from imagenorm.stats.statistics import Statistics
 
 FILE_NAME = "normalizer.json"
+FOLDERS = ("", "transform_graph", "assets.extra")  # Where it lies in a graph, a run's output and an export.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +48,15 @@ class Fitted:
     def decode(cls, entry: Mapping[str, Any], arrays: storage.Arrays) -> "Fitted":
         mask = None if entry["mask"] is None else tuple(entry["mask"])
         spec = Normalize(**entry["spec"])
-        feature = Feature(tuple(entry["path"]), spec, entry["layout"], tuple(entry["source"]), mask, entry["source_layout"])
+        feature = Feature(
+            tuple(entry["path"]), spec, entry["layout"], tuple(entry["source"]), mask, entry["source_layout"]
+        )
         if spec.over != "dataset":
             return cls(feature)
-        parts = {name: arrays.read(part["values"], np.float64, tuple(part["shape"])) for name, part in entry["parameters"].items()}
+        parts = {
+            name: arrays.read(part["values"], np.float64, tuple(part["shape"]))
+            for name, part in entry["parameters"].items()
+        }
         for name, unbounded in (("low", -np.inf), ("high", np.inf)):
             if name in parts:  # JSON has no infinity.
                 parts[name] = np.where(np.isnan(parts[name]), unbounded, parts[name])
@@ -146,11 +152,18 @@ class Normalizer:
     def save(self, path: files.PathLike) -> None:
         """Writes a JSON file (in `path`, if that is a folder), with an .npz beside it for a mean image."""
         arrays = storage.Arrays({})
-        storage.write_document(os.path.join(path, FILE_NAME) if files.is_folder(path) else path, self._document(arrays), arrays)
+        storage.write_document(
+            os.path.join(path, FILE_NAME) if files.is_folder(path) else path, self._document(arrays), arrays
+        )
 
     def _document(self, arrays: storage.Arrays) -> dict[str, Any]:
         entries = [item.encode(arrays) for item in self._fitted]
-        return {"format": storage.FORMAT, "normalizer": entries, "outline": _encode_outline(self._outline), "root": self._root}
+        return {
+            "format": storage.FORMAT,
+            "normalizer": entries,
+            "outline": _encode_outline(self._outline),
+            "root": self._root,
+        }
 
     @classmethod
     def _parse(cls, document: Mapping[str, Any], arrays: storage.Arrays) -> "Normalizer":
@@ -158,17 +171,21 @@ class Normalizer:
         return cls(fitted, _decode_outline(document["outline"]), tuple(document["root"]))
 
     def __repr__(self) -> str:
-        parts = (f"{item.feature.name}: {item.feature.spec!r}\n{item.statistics or ''}".rstrip() for item in self._fitted)
+        parts = (
+            f"{item.feature.name}: {item.feature.spec!r}\n{item.statistics or ''}".rstrip() for item in self._fitted
+        )
         return "\n\n".join(parts)
 
 
 def load(path: files.PathLike) -> Normalizer:
     """Reads what `Normalizer.save` wrote, or a pipeline's output folder, transform graph or served model."""
     if files.is_folder(path):
-        places = [os.path.join(path, folder, FILE_NAME) for folder in ("", "transform_graph", "assets.extra")]
+        places = [os.path.join(path, folder, FILE_NAME) for folder in FOLDERS]
         found = [place for place in places if files.exists(place)]
         if not found:
-            raise ImagenormError(f"{path}: holds no {FILE_NAME}. Give a saved normalizer, or the output folder of a run.")
+            raise ImagenormError(
+                f"{path}: holds no {FILE_NAME}. Give a saved normalizer, or the output folder of a run."
+            )
         path = found[0]
     return storage.read_document(path, "a saved normalizer", Normalizer._parse)
 

@@ -50,7 +50,7 @@ def name_of(path: Path) -> str:
 
 def spread(option: Any, paths: list[Path], what: str) -> dict[Path, Any]:
     """Gives each leaf the option that stands at, or above, its place in a structure like the element's."""
-    chosen = {}
+    chosen: dict[Path, Any] = {}
     for prefix, value in flatten(tuple(option) if isinstance(option, list) else option).items():
         below = [path for path in paths if path[: len(prefix)] == prefix]
         if value is not None and not below:

@@ -39,9 +39,13 @@ def webp(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:
 def bmp(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:
     """TensorFlow's own decoder ignores the palette, and returns the indices as grey levels."""
     data = tf.io.decode_raw(file, tf.uint8)
-    fields = numbers(tf.reshape(tf.slice(data, [0], [32]), [1, 32]), [Number(10, 4), Number(14, 4), Number(25, 1), Number(28, 2)])
+    fields = numbers(
+        tf.reshape(tf.slice(data, [0], [32]), [1, 32]), [Number(10, 4), Number(14, 4), Number(25, 1), Number(28, 2)]
+    )
     start, header_size, height_sign, bits = tf.unstack(tf.squeeze(fields, 0))
-    rows = tf.reshape(tf.slice(data, [start], [(header.width * bits + 31) // 32 * 4 * header.height]), [header.height, -1])
+    rows = tf.reshape(
+        tf.slice(data, [start], [(header.width * bits + 31) // 32 * 4 * header.height]), [header.height, -1]
+    )
     rows = tf.reverse(rows, tf.range(tf.cast(height_sign < 128, tf.int32)))
     columns = tf.range(header.width) * bits
     order = tf.constant([2, 1, 0, 3], tf.int64)[: 3 + header.alpha]
@@ -51,7 +55,9 @@ def bmp(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:
         indices = tf.bitwise.right_shift(packed, 8 - bits - columns % 8) % 2**bits
         return tf.gather(data, tf.expand_dims(14 + header_size + 4 * indices, -1) + order)
 
-    return to_depth(tf.cond(bits <= 8, indexed, lambda: tf.gather(rows, tf.expand_dims(columns // 8, -1) + order, axis=1)), image)
+    return to_depth(
+        tf.cond(bits <= 8, indexed, lambda: tf.gather(rows, tf.expand_dims(columns // 8, -1) + order, axis=1)), image
+    )
 
 
 def array(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:

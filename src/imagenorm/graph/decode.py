@@ -1,7 +1,7 @@
 """The one decoder: a batch of stored images in, upright pixels out."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +98,9 @@ def _stacking_decoder(image: Image) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf
         if image.size is None:
             size = tf.pad(rows.sizes, [[0, 1], [0, 0]])[0] if None in known else known
             differs = tf.reduce_any(tf.not_equal(rows.sizes, size), axis=1)
-            checks = [refusals.refuse({"it is <size>, unlike the others; set size to resize": differs}, size=rows.sizes)]
+            checks = [
+                refusals.refuse({"it is <size>, unlike the others; set size to resize": differs}, size=rows.sizes)
+            ]
         with tf.control_dependencies(checks):
             shape = tf.concat([tf.shape(files), size], 0)
 
@@ -162,10 +164,18 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
         sizes, depths = tf.split(shapes, [axes - 1, 1], axis=1)
         unfit = ~refusals.among(tf.squeeze(depths, 1), channels.convertible_counts(image))
         message = f"it has <depth> channels, not {image.pixel_channels}; check channels and layout"
-        with tf.control_dependencies([refusals.refuse({message: unfit & (headers.format >= int(Format.ARRAY))}, depth=depths)]):
+        with tf.control_dependencies(
+            [refusals.refuse({message: unfit & (headers.format >= int(Format.ARRAY))}, depth=depths)]
+        ):
             return Rows(tf.identity(pixels), sizes, mask[0] if mask else _no_mask())
 
-    if image.has_mask or image.shape or not image.is_flat or image.pixel_channels not in (1, 3) or image.pixel_dtype not in _FILE_DTYPES:
+    if (
+        image.has_mask
+        or image.shape
+        or not image.is_flat
+        or image.pixel_channels not in (1, 3)
+        or image.pixel_dtype not in _FILE_DTYPES
+    ):
         return in_full()
 
     def as_stored(read: Callable[[tf.Tensor], tf.Tensor]) -> Rows:
@@ -186,7 +196,7 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
     return _switch(route, [*(functools.partial(as_stored, read) for read in readers), in_full])
 
 
-def _switch(index: tf.Tensor, branches: list[Callable[[], Any]], first: int = 0) -> Any:
+def _switch(index: tf.Tensor, branches: Sequence[Callable[[], Any]], first: int = 0) -> Any:
     """As `tf.switch_case`, whose op tf.Transform cannot analyse. The last branch is the default."""
     if len(branches) == 1:
         return branches[0]()
@@ -197,7 +207,9 @@ def _no_mask() -> tf.Tensor:
     return tf.constant(np.zeros((0, 1), bool))
 
 
-def _concatenate(make: Callable[[tf.Tensor], list[tf.Tensor]], count: tf.Tensor, columns: list[tuple[Any, int]]) -> list[tf.Tensor]:
+def _concatenate(
+    make: Callable[[tf.Tensor], list[tf.Tensor]], count: tf.Tensor, columns: list[tuple[Any, int]]
+) -> list[tf.Tensor]:
     """Joins the matrices that `make(index)` gives, whose dtypes and widths `columns` lists.
 
     `make` must hold no assertion: a stateful op would make the iterations wait for each other.
@@ -234,9 +246,15 @@ def _decode_one(file: tf.Tensor, header: Headers, image: Image) -> list[tf.Tenso
     if image.size is not None:
 
         def resized(pixels: tf.Tensor, mask: tf.Tensor | None = None) -> list[tf.Tensor]:
-            return [layer for layer in resize.resize(tf.ensure_shape(pixels, [None] * 3), mask, image) if layer is not None]
+            return [
+                layer for layer in resize.resize(tf.ensure_shape(pixels, [None] * 3), mask, image) if layer is not None
+            ]
 
         fits = tf.reduce_all(tf.equal(tf.shape(layers[0])[:2], image.size))
         layers = tf.cond(fits, lambda: layers, lambda: resized(*layers))
     shape = tf.expand_dims(tf.concat([tf.shape(layers[0])[:-1], stored_depth], 0), 0)
-    return [tf.reshape(layers[0], [-1, image.pixel_channels]), shape, *(tf.reshape(mask, [-1, 1]) for mask in layers[1:])]
+    return [
+        tf.reshape(layers[0], [-1, image.pixel_channels]),
+        shape,
+        *(tf.reshape(mask, [-1, 1]) for mask in layers[1:]),
+    ]

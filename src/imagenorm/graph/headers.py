@@ -174,7 +174,9 @@ def _walk(files: tf.Tensor, formats: tf.Tensor, sizes: tf.Tensor) -> list[tf.Ten
         key = base + tag
         index = tf.raw_ops.LowerBound(sorted_inputs=keys[None], values=tf.expand_dims(key, 0), out_type=tf.int64)
         index = tf.squeeze(index, 0)
-        rule = _Segment(*tf.unstack(tf.gather(rules, tf.where(tf.equal(tf.gather(keys, index), key), index, other_rule)), axis=1))
+        rule = _Segment(
+            *tf.unstack(tf.gather(rules, tf.where(tf.equal(tf.gather(keys, index), key), index, other_rule)), axis=1)
+        )
         prefixed = tf.equal(content, _EXIF_PREFIX)
         # In a JPEG, only the prefix tells EXIF from XMP.
         start = tf.where(prefixed, position + 6, tf.where(is_jpeg, -rule.exif, position)) + rule.exif
@@ -206,7 +208,11 @@ def _orientation(files: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
 
     magic, offset = tf.unstack(read(head, [(2, 2), (4, 4)]), axis=1)
     # For each entry: how many there are, then its tag and type, and its value as a short and as a long.
-    places = [place for at in range(2, 12 * _MAX_EXIF_ENTRIES, 12) for place in ((0, 2), (at, 2), (at + 2, 2), (at + 8, 2), (at + 8, 4))]
+    places = [
+        place
+        for at in range(2, 12 * _MAX_EXIF_ENTRIES, 12)
+        for place in ((0, 2), (at, 2), (at + 2, 2), (at + 8, 2), (at + 8, 4))
+    ]
     entries = read(read_bytes(files, start + offset, 2 + 12 * _MAX_EXIF_ENTRIES), places)
     count, tag, kind, short, long = tf.unstack(tf.reshape(entries, [-1, _MAX_EXIF_ENTRIES, 5]), axis=-1)
     wanted = tf.equal(tag, _ORIENTATION_TAG) & (count > np.arange(_MAX_EXIF_ENTRIES))

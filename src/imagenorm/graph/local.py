@@ -16,7 +16,9 @@ def parameters(values: tf.Tensor, mask: tf.Tensor | None, spec: Normalize, layou
     rank = values.shape.rank
     batch_rank = rank - len(layout)
     groups = list(range(batch_rank)) if spec.over == "image" else []
-    cells = [batch_rank + i for i, axis in enumerate(layout) if spec.per == "pixel" or (spec.per, axis) == ("channel", "C")]
+    cells = [
+        batch_rank + i for i, axis in enumerate(layout) if spec.per == "pixel" or (spec.per, axis) == ("channel", "C")
+    ]
     pooled = [axis for axis in range(rank) if axis not in groups + cells]
     shape = tf.shape(values)
 

@@ -37,7 +37,9 @@ def to_pairs(values: tf.Tensor, axis: int = -1) -> tf.Tensor:
     return tf.ensure_shape(tf.reshape(parts, tf.shape(values) * factors), static)
 
 
-def arrange(name: str, fitted: Parameters, values: tf.Tensor, spec: Normalize, layout: str) -> tuple[tf.Tensor, Parameters]:
+def arrange(
+    name: str, fitted: Parameters, values: tf.Tensor, spec: Normalize, layout: str
+) -> tuple[tf.Tensor, Parameters]:
     """Checks that values fit a data set's parameters, and shapes those to broadcast against them."""
     cells = tuple(fitted.offset.shape)
     axis = layouts.channel_axis(layout)
@@ -55,7 +57,9 @@ def arrange(name: str, fitted: Parameters, values: tf.Tensor, spec: Normalize, l
     shape = [side or 1 for side in cells]
 
     def shaped(part: Any) -> Any:
-        return None if part is None else part.reshape(shape) if isinstance(part, np.ndarray) else tf.reshape(part, shape)
+        return (
+            None if part is None else part.reshape(shape) if isinstance(part, np.ndarray) else tf.reshape(part, shape)
+        )
 
     scale = fitted.scale if spec.method == "whiten" else shaped(fitted.scale)
     return values, Parameters(shaped(fitted.offset), scale, shaped(fitted.low), shaped(fitted.high))
@@ -115,7 +119,9 @@ def clip(values: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     return values * tf.cast(tf.math.divide_no_nan(clip(magnitude, low, high), magnitude), values.dtype)
 
 
-def _in_float64(values: tf.Tensor, valid: tf.Tensor | None, parameters: Parameters, spec: Normalize, layout: str) -> tf.Tensor:
+def _in_float64(
+    values: tf.Tensor, valid: tf.Tensor | None, parameters: Parameters, spec: Normalize, layout: str
+) -> tf.Tensor:
     values = widen(values)
     if parameters.low is not None:
         values = clip(values, parameters.low, parameters.high)

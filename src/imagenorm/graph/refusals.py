@@ -47,7 +47,9 @@ def check_headers(files: tf.Tensor, headers: Headers, image: Image) -> tf.Operat
         "it is damaged, or of a kind that cannot be decoded (12-bit JPEG; compressed or 16-bit BMP); "
         "save it as PNG": tf.equal(headers.dtype, 0),
         f"it holds <dtype> pixels, not {image.pixel_dtype}; set dtype to what is stored, or depth=8 or depth=16 "
-        "to bring 8- and 16-bit files to one depth": ~among(headers.dtype, [tf.as_dtype(name).as_datatype_enum for name in accepted]),
+        "to bring 8- and 16-bit files to one depth": ~among(
+            headers.dtype, [tf.as_dtype(name).as_datatype_enum for name in accepted]
+        ),
     }
     if image.pixel_channels > 4 or not image.is_flat:
         problems[f"an image file cannot give {image.pixel_channels} channels in layout {image.pixel_layout}"] = is_file

@@ -62,7 +62,9 @@ def _nearest(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return pixels
 
 
-def _blend(pixels: tf.Tensor, mask: tf.Tensor | None, size: tf.Tensor, image: Image) -> tuple[tf.Tensor, tf.Tensor | None]:
+def _blend(
+    pixels: tf.Tensor, mask: tf.Tensor | None, size: tf.Tensor, image: Image
+) -> tuple[tf.Tensor, tf.Tensor | None]:
     def smooth(values: tf.Tensor) -> tf.Tensor:
         return tf.image.resize(values, size, image.interpolation, antialias=True)
 
@@ -92,7 +94,7 @@ def _blend(pixels: tf.Tensor, mask: tf.Tensor | None, size: tf.Tensor, image: Im
         result = round_to(blended(pixels), dtype)
     if valid is not None:
         fill = typed_nodata(np.nan if image.nodata is None else image.nodata, dtype.as_numpy_dtype)
-        present = (weight if mask is None else smooth(tf.cast(valid, tf.float32))) >= 0.5
+        present = (weight if mask is None and weight is not None else smooth(tf.cast(valid, tf.float32))) >= 0.5
         result = tf.where(present, result, tf.constant(fill, dtype))
     return result, None if mask is None else smooth(tf.cast(mask, tf.float32)) >= 0.5
 

@@ -36,7 +36,10 @@ def _flat_channels(statistics: Statistics) -> Iterator[Finding]:
     if statistics.per == "pixel":
         return
     if constant := np.flatnonzero(statistics.constant).tolist():
-        yield Finding(f"constant {_channels(constant)}", "Every pixel there has the same value, so it tells a model nothing. It keeps scale 1.")
+        yield Finding(
+            f"constant {_channels(constant)}",
+            "Every pixel there has the same value, so it tells a model nothing. It keeps scale 1.",
+        )
     if empty := np.flatnonzero(statistics.empty).tolist():
         yield Finding(f"empty {_channels(empty)}", "Every pixel there is NaN, nodata or masked.")
 
@@ -63,7 +66,8 @@ def _spikes(statistics: Statistics) -> Iterator[Finding]:
     if saturated:
         yield Finding(
             f"saturated {_channels(list(saturated))}",
-            f"Up to {max(saturated.values()):.0%} of the pixels have the highest value. Detail there is lost, unless it is a plain background.",
+            f"Up to {max(saturated.values()):.0%} of the pixels have the highest value. "
+            "Detail there is lost, unless it is a plain background.",
         )
 
 
@@ -78,13 +82,15 @@ def _mixtures(details: Details) -> Iterator[Finding]:
         everything = counts["grey"] == counts["all"]
         yield Finding(
             "grey stored as colour",
-            f"{counts['grey']:,} of {counts['all']:,} images have three equal channels." + (" Set channels to 1." if everything else ""),
+            f"{counts['grey']:,} of {counts['all']:,} images have three equal channels."
+            + (" Set channels to 1." if everything else ""),
             everything,
         )
     if counts["unit_range"] and counts["byte_range"]:
         yield Finding(
             "mixed scales, 0 to 1 and 0 to 255",
-            f"{counts['unit_range']:,} images lie within 0 to 1 and {counts['byte_range']:,} reach into 0 to 255. Bring them to one scale.",
+            f"{counts['unit_range']:,} images lie within 0 to 1 and {counts['byte_range']:,} reach into 0 to 255. "
+            "Bring them to one scale.",
         )
 
 
@@ -93,7 +99,10 @@ def farthest(statistics: Statistics, details: Details) -> list[tuple[str, float]
     if statistics.is_complex or statistics.per != "channel":
         return []
     scale = np.where(statistics.std > 0, statistics.std, 1)
-    distances = {source: float(np.nan_to_num(np.abs(means - statistics.mean) / scale).max()) for source, means in details.extremes.items()}
+    distances = {
+        source: float(np.nan_to_num(np.abs(means - statistics.mean) / scale).max())
+        for source, means in details.extremes.items()
+    }
     return sorted(distances.items(), key=lambda item: -item[1])[:_FARTHEST]
 
 

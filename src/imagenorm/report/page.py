@@ -31,7 +31,7 @@ def report_on(path: str, metrics: Mapping[str, float] | None = None) -> str:
     if not files.is_folder(path):
         return render(storage.StatisticsFile.load(path))
     profile = os.path.join(path, tallies.FILE_NAME)
-    has_normalizer = any(files.exists(os.path.join(path, at, normalizers.FILE_NAME)) for at in ("", "transform_graph"))
+    has_normalizer = any(files.exists(os.path.join(path, at, normalizers.FILE_NAME)) for at in normalizers.FOLDERS)
     return render(
         storage.StatisticsFile.load(os.path.join(path, storage.FILE_NAME)),
         Tally.load(profile) if files.exists(profile) else None,
@@ -49,18 +49,35 @@ def render(
     tally = tally or Tally()
     found, sections = [], []
     for name in dict.fromkeys([*measured.features, *tally.surveys]):
-        splits = {split: features[name] for split, features in sorted(tally.statistics.items(), reverse=True) if name in features}
+        splits = {
+            split: features[name]
+            for split, features in sorted(tally.statistics.items(), reverse=True)
+            if name in features
+        }
         fitted_on = measured.features.get(name)
         stored = splits.get(TRAIN) or (fitted_on if len(splits) != 1 else None) or next(iter(splits.values()))
         found += findings.of_feature(name, stored, tally.details.get(name))
-        if TRAIN in splits and EVAL in splits and (gap := compare(name, splits[TRAIN], splits[EVAL], _SPLIT_DRIFT)).drifted:
-            text = f"A channel's mean moves by up to {np.nanmax(np.abs(gap.shift)):.2f} stds. " + " ".join(f"Likely cause: {c}" for c in gap.causes)
+        if (
+            TRAIN in splits
+            and EVAL in splits
+            and (gap := compare(name, splits[TRAIN], splits[EVAL], _SPLIT_DRIFT)).drifted
+        ):
+            text = f"A channel's mean moves by up to {np.nanmax(np.abs(gap.shift)):.2f} stds. " + " ".join(
+                f"Likely cause: {c}" for c in gap.causes
+            )
             found.append(Finding(f"{name}: evaluation data (B) differs from training data (A)", text))
         sections.append(_section(name, stored, fitted_on, splits, tally, _fitted(name, stored, normalizer)))
     if measured.skipped:
-        found.insert(0, Finding(f"{len(measured.skipped):,} examples were skipped", "They are listed at the end, with the reasons."))
+        found.insert(
+            0,
+            Finding(
+                f"{len(measured.skipped):,} examples were skipped", "They are listed at the end, with the reasons."
+            ),
+        )
 
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("imagenorm", "report"), autoescape=True, undefined=jinja2.StrictUndefined)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("imagenorm", "report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     return pages.get_template("report.html").render(
         findings=sorted(found, key=lambda finding: not finding.is_warning),
         sections=sections,
@@ -79,7 +96,7 @@ def _fitted(name: str, statistics: Statistics, normalizer: Normalizer | None) ->
     """The run's own normalization; without a run, the default one."""
     if normalizer is not None:
         return next((item for item in normalizer._fitted if item.feature.name == name), None)
-    spec = Normalize(per=statistics.per)
+    spec = Normalize().replace(per=statistics.per)
     feature = Feature((name,), spec, statistics.layout, (name,), None, statistics.layout)
     return Fitted(feature, parameters.fit(spec, statistics))
 
@@ -92,9 +109,18 @@ def _apply(fitted: Fitted | None, pixels: np.ndarray) -> np.ndarray | None:
         return None
 
 
-def _section(name: str, stored: Statistics, fitted_on: Statistics | None, splits: Mapping[str, Statistics], tally: Tally, fitted: Fitted | None) -> dict[str, Any]:
+def _section(
+    name: str,
+    stored: Statistics,
+    fitted_on: Statistics | None,
+    splits: Mapping[str, Statistics],
+    tally: Tally,
+    fitted: Fitted | None,
+) -> dict[str, Any]:
     tables = dict(splits)
-    if fitted_on is not None and not any(s.shape == fitted_on.shape and np.allclose(s.mean, fitted_on.mean, equal_nan=True) for s in splits.values()):
+    if fitted_on is not None and not any(
+        s.shape == fitted_on.shape and np.allclose(s.mean, fitted_on.mean, equal_nan=True) for s in splits.values()
+    ):
         tables = {"fitted on" if splits else "all": fitted_on, **tables}
     details, survey = tally.details.get(name), tally.surveys.get(name)
     before = list(details.samples.items()) if details else []
@@ -121,17 +147,27 @@ def _histograms(statistics: Statistics, fitted: Fitted | None, normalized: list[
     levels = [(histogram.values, histogram.counts) for histogram in statistics._histograms]
     pictures = {"Before": plots.histogram(levels, f"stored {unit}")}
     spec = fitted and fitted.feature.spec
-    maps_each_level = spec and spec.over == "dataset" and spec.per != "pixel" and spec.method != "whiten" and not (spec.complex_pairs or statistics.is_complex)
+    maps_each_level = (
+        spec
+        and spec.over == "dataset"
+        and spec.per != "pixel"
+        and spec.method != "whiten"
+        and not (spec.complex_pairs or statistics.is_complex)
+    )
     longest = max(len(values) for values, _ in levels)
     table = np.stack([np.pad(values, (0, longest - len(values))) for values, _ in levels], axis=-1)
     mapped = _apply(fitted, table[None]) if maps_each_level and statistics.layout.endswith("C") else None
     if mapped is not None:
-        pictures["After"] = plots.histogram([(mapped[0, : len(counts), i], counts) for i, (_, counts) in enumerate(levels)], "normalized value")
+        pictures["After"] = plots.histogram(
+            [(mapped[0, : len(counts), i], counts) for i, (_, counts) in enumerate(levels)], "normalized value"
+        )
     elif normalized:
         columns = np.concatenate([image.reshape(-1, image.shape[-1]) for image in normalized]).T
         columns = np.abs(columns) if columns.dtype.kind == "c" else columns
         finite = [column[np.isfinite(column)] for column in columns]
-        pictures["After (the sample images)"] = plots.histogram([(c, np.ones(len(c))) for c in finite], f"normalized {unit}")
+        pictures["After (the sample images)"] = plots.histogram(
+            [(c, np.ones(len(c))) for c in finite], f"normalized {unit}"
+        )
     return pictures
 
 
@@ -160,7 +196,13 @@ def _thumbnails(images: list[np.ndarray]) -> dict[str, Any] | None:
         return None
     values = np.concatenate([np.abs(image).ravel() if image.dtype.kind == "c" else image.ravel() for image in images])
     values = values[np.isfinite(values)]
-    low, high = (0, 255) if values.dtype == np.uint8 and values.max() > 1 else np.percentile(values, [0.5, 99.5]) if len(values) else (0, 1)
+    low, high = (
+        (0, 255)
+        if values.dtype == np.uint8 and values.max() > 1
+        else np.percentile(values, [0.5, 99.5])
+        if len(values)
+        else (0, 1)
+    )
     return {"range": f"{low:.4g} to {high:.4g}", "pictures": [plots.thumbnail(image, low, high) for image in images]}
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -43,7 +44,9 @@ def histogram(channels: Sequence[tuple[Array, Array]], label: str) -> str:
     axes.set(xlabel=label, ylabel="% of pixels")
     axes.spines[["top", "right"]].set_visible(False)
     if len(channels) > 1:
-        axes.legend(title="channel", frameon=False, fontsize=8, title_fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(
+            title="channel", frameon=False, fontsize=8, title_fontsize=8, loc="upper left", bbox_to_anchor=(1, 1)
+        )
     return _finish(figure)
 
 
@@ -51,7 +54,7 @@ def plane(values: Array, *, cyclic: bool = False) -> str:
     """One channel, with a scale."""
     figure = Figure((2.6, 2.1), layout="constrained")
     axes = figure.subplots()
-    limits = {"vmin": -np.pi, "vmax": np.pi} if cyclic else {}
+    limits: dict[str, Any] = {"vmin": -np.pi, "vmax": np.pi} if cyclic else {}
     shown = axes.imshow(values, cmap="twilight" if cyclic else "viridis", interpolation="nearest", **limits)
     figure.colorbar(shown, shrink=0.85).ax.tick_params(labelsize=7)
     axes.set_axis_off()

@@ -43,7 +43,9 @@ def export_model(
         preprocessing = Preprocessing.of_normalizer(transform, image)
     else:
         preprocessing = Preprocessing.of_graph(os.fspath(getattr(transform, "_transform_output_dir", transform)), image)
-    description = dataclasses.replace(preprocessing.description, classes=list(map(str, classes or ())), target=LABEL if classes else target)
+    description = dataclasses.replace(
+        preprocessing.description, classes=list(map(str, classes or ())), target=LABEL if classes else target
+    )
     with versions.next_version(os.fspath(path)) as (scratch, final):
         write(model, dataclasses.replace(preprocessing, description=description), scratch)
     return final
@@ -65,7 +67,9 @@ def write(model: Callable[..., Any], preprocessing: Preprocessing, folder: str) 
         return {key: _stored_file(preprocessing, key, batch) for key, batch in zip(keys, batches, strict=True)}
 
     def from_pixels(*batches: tf.Tensor) -> dict[str, Any]:
-        convert = {key: preprocessing.from_pixels if key in description.images else preprocessing.as_stored for key in keys}
+        convert = {
+            key: preprocessing.from_pixels if key in description.images else preprocessing.as_stored for key in keys
+        }
         return {key: convert[key](key, batch) for key, batch in zip(keys, batches, strict=True)}
 
     def preprocess(*batches: tf.Tensor) -> dict[str, Any]:
@@ -111,10 +115,17 @@ def _head(run: Callable[[Any], Any], preprocessing: Preprocessing) -> heads.Head
         return heads.plain
     if description.target != LABEL:
         return heads.inverse(preprocessing, description.target)
-    blanks = tf.function(lambda: preprocessing({key: preprocessing.blank(key, 2) for key in description.served_keys}), autograph=False)
+    blanks = tf.function(
+        lambda: preprocessing({key: preprocessing.blank(key, 2) for key in description.served_keys}), autograph=False
+    )
     outputs = blanks.get_concrete_function().structured_outputs
-    inputs = {name: tf.zeros([2, *(side or 32 for side in outputs[name].shape[1:])], outputs[name].dtype) for name in description.inputs}
-    return heads.classes(description.classes, softmax=not heads.gives_probabilities(run, preprocessing.model_inputs(inputs)))
+    inputs = {
+        name: tf.zeros([2, *(side or 32 for side in outputs[name].shape[1:])], outputs[name].dtype)
+        for name in description.inputs
+    }
+    return heads.classes(
+        description.classes, softmax=not heads.gives_probabilities(run, preprocessing.model_inputs(inputs))
+    )
 
 
 def _spec(preprocessing: Preprocessing, key: str, name: str, *, encoded: bool) -> tf.TensorSpec:
@@ -132,7 +143,9 @@ def _spec(preprocessing: Preprocessing, key: str, name: str, *, encoded: bool) -
 def _stored_file(preprocessing: Preprocessing, key: str, batch: tf.Tensor) -> Any:
     image = preprocessing.description.images.get(key)
     if image is not None and preprocessing.specs[key].dtype != tf.string:  # Raw bytes for a list of numbers.
-        batch = tf.ensure_shape(tf.io.decode_raw(batch, image.pixel_dtype), [None, tf.TensorShape(image.shape).num_elements()])
+        batch = tf.ensure_shape(
+            tf.io.decode_raw(batch, image.pixel_dtype), [None, tf.TensorShape(image.shape).num_elements()]
+        )
     return preprocessing.as_stored(key, batch)
 
 
@@ -161,7 +174,9 @@ def _write_warm_up(folder: str, preprocessing: Preprocessing, specs: Mapping[str
         if images[key].shape:
             file = pixels.numpy().tobytes()
         else:
-            is_png = pixels.dtype in (tf.uint8, tf.uint16) and images[key].stored_layout == "HWC" and pixels.shape[-1] <= 4
+            is_png = (
+                pixels.dtype in (tf.uint8, tf.uint16) and images[key].stored_layout == "HWC" and pixels.shape[-1] <= 4
+            )
             file = (tf.io.encode_png if is_png else tf.io.serialize_tensor)(pixels).numpy()
         log.predict_log.request.inputs[spec.name].CopyFrom(tf.make_tensor_proto([file]))
     with tf.io.TFRecordWriter(os.path.join(folder, "tf_serving_warmup_requests")) as writer:

@@ -18,7 +18,9 @@ Head = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
 
 def gives_probabilities(model: Callable[[Any], Any], inputs: Any) -> bool:
     """Whether the model ends in a softmax. `inputs` is any batch of the right shape."""
-    noise = tf.nest.map_structure(lambda x: tf.random.stateless_normal(tf.shape(x), (1, 2)) if x.dtype == tf.float32 else x, inputs)
+    noise = tf.nest.map_structure(
+        lambda x: tf.random.stateless_normal(tf.shape(x), (1, 2)) if x.dtype == tf.float32 else x, inputs
+    )
     scores = tf.cast(model(noise), tf.float32)
     return bool(tf.reduce_all(scores >= 0) & tf.reduce_all(tf.abs(tf.reduce_sum(scores, -1) - 1) < 1e-3))
 
@@ -30,7 +32,9 @@ def plain(output: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
 def classes(names: list[str], *, softmax: bool) -> Head:
     def head(scores: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
         if scores.shape.rank != 2 or scores.shape[-1] != len(names):
-            raise ImagenormError(f"The model gives shape {scores.shape} for {len(names)} classes. End it with one score for each.")
+            raise ImagenormError(
+                f"The model gives shape {scores.shape} for {len(names)} classes. End it with one score for each."
+            )
         probabilities = tf.nn.softmax(scores) if softmax else scores
         return {LABEL: tf.gather(tf.constant(names), tf.argmax(scores, axis=-1)), "probabilities": probabilities}
 
@@ -51,7 +55,11 @@ def inverse(preprocessing: Preprocessing, target: str) -> Head:
             f'{target}: over="image" takes statistics from the target itself, which a request does not have. '
             'Use over="dataset", or borrow the input\'s with like=.'
         )
-    is_complex = any(description.images[key].pixel_dtype.startswith("complex") for key in description.needs[target] if key in description.images)
+    is_complex = any(
+        description.images[key].pixel_dtype.startswith("complex")
+        for key in description.needs[target]
+        if key in description.images
+    )
 
     def head(output: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
         if is_complex:

@@ -34,7 +34,9 @@ class Description:
 
     def save(self, folder: str) -> None:
         images = {key: image.given() for key, image in self.images.items()}
-        files.write(os.path.join(folder, FILE_NAME), storage.to_text({"format": storage.FORMAT, **vars(self), "images": images}))
+        files.write(
+            os.path.join(folder, FILE_NAME), storage.to_text({"format": storage.FORMAT, **vars(self), "images": images})
+        )
 
     @classmethod
     def load(cls, folder: str) -> "Description":
@@ -74,7 +76,13 @@ class Preprocessing:
             description = _guess(folder, specs, graph.structured_outputs, image)
         has_normalizer = files.exists(os.path.join(folder, normalizers.FILE_NAME))
         normalizer = normalizers.load(folder) if has_normalizer else None
-        return cls(description, specs, lambda stored: graph(*tf.nest.flatten(stored, expand_composites=True)), normalizer, loaded)
+        return cls(
+            description,
+            specs,
+            lambda stored: graph(*tf.nest.flatten(stored, expand_composites=True)),
+            normalizer,
+            loaded,
+        )
 
     @classmethod
     def of_normalizer(cls, normalizer: Normalizer, image: Image) -> "Preprocessing":
@@ -93,7 +101,9 @@ class Preprocessing:
         count = first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
         complete = {key: stored[key] if key in stored else self.blank(key, count) for key in self.specs}
         outputs = self.function(complete)
-        return {name: value for name, value in outputs.items() if set(self.description.needs.get(name, ())) <= set(stored)}
+        return {
+            name: value for name, value in outputs.items() if set(self.description.needs.get(name, ())) <= set(stored)
+        }
 
     def model_inputs(self, outputs: Mapping[str, Any]) -> Any:
         names = self.description.inputs
@@ -103,7 +113,11 @@ class Preprocessing:
         def feature(spec: tf.TypeSpec) -> Any:
             if isinstance(spec, tf.TensorSpec):
                 return tf.io.FixedLenFeature(spec.shape[1:], spec.dtype)
-            return tf.io.VarLenFeature(spec.dtype) if isinstance(spec, tf.SparseTensorSpec) else tf.io.RaggedFeature(spec.dtype)
+            return (
+                tf.io.VarLenFeature(spec.dtype)
+                if isinstance(spec, tf.SparseTensorSpec)
+                else tf.io.RaggedFeature(spec.dtype)
+            )
 
         return tf.io.parse_example(examples, {key: feature(self.specs[key]) for key in keys})
 
@@ -135,7 +149,9 @@ def is_model_input(value: Any) -> bool:
     return bool(value.dtype.is_floating and (value.shape.rank or 0) > 2)
 
 
-def _guess(folder: str, specs: Mapping[str, tf.TypeSpec], outputs: Mapping[str, Any], image: Image | None) -> Description:
+def _guess(
+    folder: str, specs: Mapping[str, tf.TypeSpec], outputs: Mapping[str, Any], image: Image | None
+) -> Description:
     texts = [key for key, spec in specs.items() if spec.dtype == tf.string]
     texts = [key for key in texts if IMAGE in key.lower()] or texts
     inputs = [name for name, value in outputs.items() if is_model_input(value)]

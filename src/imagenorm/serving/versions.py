@@ -22,7 +22,11 @@ def newest(base: str) -> str | None:
 
 def find_model(path: str) -> str:
     """In a run's output folder, a folder of versions, or one version."""
-    found = path if files.exists(os.path.join(path, "saved_model.pb")) else newest(path) or newest(os.path.join(path, "serving_model"))
+    found = (
+        path
+        if files.exists(os.path.join(path, "saved_model.pb"))
+        else newest(path) or newest(os.path.join(path, "serving_model"))
+    )
     if found is None:
         raise ImagenormError(f"{path}: holds no model. Give the output folder of `imagenorm run`, or an export.")
     return found

@@ -30,7 +30,9 @@ def rows(row: Row, data: Data) -> list[Row]:
     for member in shapes:  # As in x_train and y_train.
         words = re.split(r"[_-]", member)
         split = next((SPLIT_NAMES[word.lower()] for word in words if word.lower() in SPLIT_NAMES), None)
-        by_split[split]["_".join(word for word in words if word.lower() not in SPLIT_NAMES) if split else member] = member
+        by_split[split]["_".join(word for word in words if word.lower() not in SPLIT_NAMES) if split else member] = (
+            member
+        )
 
     found = []
     for split, members in by_split.items():
@@ -38,7 +40,9 @@ def rows(row: Row, data: Data) -> list[Row]:
         stacks = [name for name, member in members.items() if len(shapes[member]) > 1 and name not in lists]
         if stacks:
             chosen = {feature: members[name] for feature, name in _choose(path, stacks, data).items()}
-            labels = [name for name in lists if name == data.label or name.lower() in ("y", "label", "labels", "targets")]
+            labels = [
+                name for name in lists if name == data.label or name.lower() in ("y", "label", "labels", "targets")
+            ]
             found.append(
                 Row(f"{row.source}:{next(iter(chosen.values()))}", split or row.split, row.label,
                     dict.fromkeys(chosen, path), chosen, members[labels[0]] if labels else None)
@@ -55,5 +59,7 @@ def _choose(path: str, stacks: list[str], data: Data) -> dict[str, str]:
             raise ImagenormError(f"{path}: has no array {member!r}. {suggestion(member, stacks)}")
     known = {feature_for(name) or {"x": IMAGE, "y": TARGET}.get(name.lower(), ""): name for name in stacks}
     if not wanted and (IMAGE not in known or "" in known or len(known) < len(stacks)):
-        raise ImagenormError(f"{path}: holds the arrays {', '.join(stacks)}. Name the image with --key (in a config, `source`).")
+        raise ImagenormError(
+            f"{path}: holds the arrays {', '.join(stacks)}. Name the image with --key (in a config, `source`)."
+        )
     return wanted or known

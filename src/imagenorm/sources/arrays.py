@@ -18,7 +18,17 @@ from imagenorm.sources.examples import Pixels, Unreadable
 from imagenorm.spec import Image
 
 _GDAL_NODATA, _ORIENTATION = 42113, 274
-NUMPY_DAMAGE = (ValueError, EOFError, KeyError, TypeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, NotImplementedError)
+NUMPY_DAMAGE = (
+    ValueError,
+    EOFError,
+    KeyError,
+    TypeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+    NotImplementedError,
+)
 
 
 class Stack(NamedTuple):
@@ -46,7 +56,10 @@ def _image_shape(name: str, shape: tuple[int, ...], image: Image) -> tuple[int, 
     if not math.prod(sides):
         raise Unreadable(f"an array of shape {shape} has no pixels")
     if area > image.max_pixels:
-        raise Unreadable(f"the header declares {sides}, past the limit of {image.max_pixels} pixels; raise max_pixels if that is right")
+        raise Unreadable(
+            f"the header declares {sides}, past the limit of {image.max_pixels} pixels; "
+            "raise max_pixels if that is right"
+        )
     return sides
 
 
@@ -54,7 +67,9 @@ def _checked(pixels: Pixels) -> Pixels:
     array = pixels.array
     if array.dtype.kind not in "biufc" or array.dtype.itemsize > (16 if array.dtype.kind == "c" else 8):
         raise Unreadable(f"it holds {array.dtype}, not pixels")
-    return pixels._replace(array=array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("<"), copy=False))
+    return pixels._replace(
+        array=array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("<"), copy=False)
+    )
 
 
 def _stack_of(name: str, pixels: Pixels, image: Image) -> Stack:
@@ -96,7 +111,11 @@ def open_stack(path: str, member: str | None, image: Image) -> Iterator[Stack]:
 
 
 def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    read = np.lib.format.read_array_header_1_0 if np.lib.format.read_magic(stream) == (1, 0) else np.lib.format.read_array_header_2_0
+    read = (
+        np.lib.format.read_array_header_1_0
+        if np.lib.format.read_magic(stream) == (1, 0)
+        else np.lib.format.read_array_header_2_0
+    )
     return read(stream)
 
 
@@ -134,11 +153,18 @@ def _tiff(name: str, stored: bytes, image: Image) -> Stack:
             series, page = tiff.series[0], tiff.series[0].keyframe
             if sum(not other.keyframe.subfiletype & 0b101 for other in tiff.series) > 1:  # Not a preview or a mask.
                 raise Unreadable("it holds pages of different sizes; save each as a file")
-            if 50706 in page.tags or 330 in page.tags and page.subfiletype & 1:
+            if 50706 in page.tags or (330 in page.tags and page.subfiletype & 1):
                 raise Unreadable("it is a camera's raw file; develop it first")
             if series.size // page.samplesperpixel > image.max_pixels:
-                raise Unreadable(f"the header declares {series.shape}, past the limit of {image.max_pixels} pixels; raise max_pixels if that is right")
-            ends = (at + size for frame in series.pages for at, size in zip(frame.dataoffsets, frame.databytecounts, strict=True))
+                raise Unreadable(
+                    f"the header declares {series.shape}, past the limit of {image.max_pixels} pixels; "
+                    "raise max_pixels if that is right"
+                )
+            ends = (
+                at + size
+                for frame in series.pages
+                for at, size in zip(frame.dataoffsets, frame.databytecounts, strict=True)
+            )
             if max(ends) > len(stored):
                 raise Unreadable("the file is cut off")
             array, axes = _as_shown(series.asarray(), series.axes, page)

@@ -57,7 +57,11 @@ def discover(data: Data) -> Catalog:
         found_rows, found_shards, side_files = _list(location, data)
         listed, shards, passed_over = listed + found_rows, shards + found_shards, passed_over + side_files
 
-    features = list(dict.fromkeys([*(n for row in listed if not row.problem for n in row.paths), *(n for s in shards for n in s.keys)]))
+    features = list(
+        dict.fromkeys(
+            [*(n for row in listed if not row.problem for n in row.paths), *(n for s in shards for n in s.keys)]
+        )
+    )
     features = features or list(data.described())
     for index, row in enumerate(listed):
         if not row.problem and len(row.paths) < len(features):
@@ -99,7 +103,11 @@ def _list(location: str, data: Data) -> tuple[list[rows.Row], list[records.Recor
     unused = sum(file.path not in used for file in images)
     for row in folders.rows(archived, Data(data=location), location) if archived else []:
         listed += archives.rows(row, data)
-    parts = records.chunks([(file.source, file.path, folders.split_in_name(file)) for file in shards], data) if shards else []
+    parts = (
+        records.chunks([(file.source, file.path, folders.split_in_name(file)) for file in shards], data)
+        if shards
+        else []
+    )
     return listed, parts, len(entries) - len(images) - len(archived) - len(shards) + unused
 
 
@@ -107,7 +115,9 @@ def _glob(pattern: str) -> list[File | None]:
     wild = re.search(r"[*?[]", pattern)
     paths = files.glob(pattern) if wild else []
     if not paths:
-        raise ImagenormError(f"{pattern}: {'matches no file' if wild else 'there is no such file or folder'}. Check the path.")
+        raise ImagenormError(
+            f"{pattern}: {'matches no file' if wild else 'there is no such file or folder'}. Check the path."
+        )
     root = os.path.dirname(pattern[: wild.start()]) if wild else ""
     entries: dict[str, File | None] = {}
     for path in paths:

@@ -51,10 +51,14 @@ def to_file(value: bytes | Pixels, image: Image, *, self_describing: bool = Fals
     if array.shape == image.shape and array.dtype == image.pixel_dtype and not self_describing:
         return array.tobytes()
     shape = tf.TensorShape(array.shape).as_proto()
-    return TensorProto(dtype=tf.as_dtype(array.dtype).as_datatype_enum, tensor_shape=shape, tensor_content=array.tobytes()).SerializeToString()
+    return TensorProto(
+        dtype=tf.as_dtype(array.dtype).as_datatype_enum, tensor_shape=shape, tensor_content=array.tobytes()
+    ).SerializeToString()
 
 
-def decode(examples: list[Example], areas: Mapping[str, np.ndarray], images: Mapping[str, Image]) -> Iterator[Decoded | Skipped]:
+def decode(
+    examples: list[Example], areas: Mapping[str, np.ndarray], images: Mapping[str, Image]
+) -> Iterator[Decoded | Skipped]:
     """`areas` holds each stored image's number of pixels."""
     costs = np.zeros(len(examples))
     for name, image in images.items():

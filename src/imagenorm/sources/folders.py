@@ -34,7 +34,9 @@ def walk(folder: str, parents: tuple[str, ...] = (), above: frozenset[str] = fro
     try:
         entries = files.list_folder(folder)
     except OSError as error:
-        raise ImagenormError(f"{folder}: cannot be listed ({error.strerror or error}). Check its permissions.") from None
+        raise ImagenormError(
+            f"{folder}: cannot be listed ({error.strerror or error}). Check its permissions."
+        ) from None
     if real in above or (parents and any(name == files.OUTPUT_MARKER for name, _ in entries)):
         yield None  # A link back up, or the output of a run.
         return
@@ -79,8 +81,8 @@ def rows(found: list[File], data: Data, root: str) -> list[Row]:
         found = [file._replace(folders=file.folders[1:]) for file in found]
     homes = _feature_homes(found, data, root)
     if homes is None:
-        (name,) = data.described()
-        return [Row(file.source, file.split, _label(file), {name: file.path}) for file in found]
+        (only,) = data.described()
+        return [Row(file.source, file.split, _label(file), {only: file.path}) for file in found]
 
     groups: dict[tuple, dict[str, list[File]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for file in found:
@@ -114,9 +116,13 @@ def _feature_homes(found: list[File], data: Data, root: str) -> dict[str, str] |
     homes = {}
     for name, feature in data.features.items():
         wanted = os.path.splitext(feature.source or name)[0].lower()
-        matches = [home for home in present if home == wanted] or [h for h in present if not feature.source and feature_for(h) == name]
+        matches = [home for home in present if home == wanted] or [
+            h for h in present if not feature.source and feature_for(h) == name
+        ]
         if not matches:
-            raise ImagenormError(f"{root}: has no folder {wanted!r} for the feature {name!r}. {suggestion(wanted, present[:20])}")
+            raise ImagenormError(
+                f"{root}: has no folder {wanted!r} for the feature {name!r}. {suggestion(wanted, present[:20])}"
+            )
         homes[matches[0]] = name
     return homes
 
@@ -129,4 +135,10 @@ def _paired(group: dict[str, list[File]], names: list[str]) -> Row:
             problem = f"it has no {name} file of the same stem"
         elif len(group[name]) > 1:
             problem = f"its stem is that of several {name} files: {', '.join(file.source for file in group[name])}"
-    return Row(first.source, first.split, _label(first), {name: group[name][0].path for name in names if name in group}, problem=problem)
+    return Row(
+        first.source,
+        first.split,
+        _label(first),
+        {name: group[name][0].path for name in names if name in group},
+        problem=problem,
+    )

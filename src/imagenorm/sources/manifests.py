@@ -42,12 +42,29 @@ def rows(path: str, data: Data) -> list[Row]:
     for line, record in records:
         named = record.get(split, "").lower()
         if split and named not in SPLIT_NAMES:
-            raise ImagenormError(f"{path}, line {line}: unknown split {named!r}. {suggestion(named, ['train', 'val', 'test'])}")
+            raise ImagenormError(
+                f"{path}, line {line}: unknown split {named!r}. {suggestion(named, ['train', 'val', 'test'])}"
+            )
         cells = {name: record.get(column, "").replace("\\", "/") for name, column in features.items()}
-        problem = next((f"its {features[name]} is empty or not a path" for name, cell in cells.items() if not cell or "\0" in cell), None)
+        problem = next(
+            (
+                f"its {features[name]} is empty or not a path"
+                for name, cell in cells.items()
+                if not cell or "\0" in cell
+            ),
+            None,
+        )
         source = f"{os.path.basename(path)}, line {line}" if problem else next(iter(cells.values()))
         paths = {} if problem else {name: files.absolute(cell, folder) for name, cell in cells.items()}
-        found.append(Row(source, SPLIT_NAMES.get(named), record.get(label) or None, paths or dict.fromkeys(cells, ""), problem=problem))
+        found.append(
+            Row(
+                source,
+                SPLIT_NAMES.get(named),
+                record.get(label) or None,
+                paths or dict.fromkeys(cells, ""),
+                problem=problem,
+            )
+        )
     return found
 
 
@@ -93,9 +110,15 @@ def _json_lines(path: str, text: str) -> Records:
             continue
         try:
             entry = json.loads(content, parse_int=str, parse_float=str)
-            cells = {_key(key): value.strip() if isinstance(value, str) else json.dumps(value) for key, value in entry.items() if value is not None}
+            cells = {
+                _key(key): value.strip() if isinstance(value, str) else json.dumps(value)
+                for key, value in entry.items()
+                if value is not None
+            }
         except (ValueError, AttributeError, RecursionError) as error:
-            raise ImagenormError(f"{path}, line {line}: is not a JSON object ({error}). Write one on each line.") from None
+            raise ImagenormError(
+                f"{path}, line {line}: is not a JSON object ({error}). Write one on each line."
+            ) from None
         records.append((line, cells))
     return records
 
@@ -120,11 +143,15 @@ def _table(path: str, text: str, data: Data) -> Records:
     for line, cells in _read_rows(path, text, delimiter):
         if line <= header_line or list(map(_key, cells)) == header:
             continue
-        if any("\n" in cell and any(sniff.extension(w) in sniff.IMAGE_EXTENSIONS for w in re.split(r"[,;\t|\r\n]", cell)) for cell in cells):
+        if any(
+            "\n" in cell and any(sniff.extension(w) in sniff.IMAGE_EXTENSIONS for w in re.split(r"[,;\t|\r\n]", cell))
+            for cell in cells
+        ):
             raise ImagenormError(f"{path}, line {line}: a quote that opens above runs over rows of files. Close it.")
         if any(cells[len(header) :]):
             raise ImagenormError(
-                f"{path}, line {line}: has {len(cells)} cells under {len(header)} columns. Quote values that hold {delimiter!r}."
+                f"{path}, line {line}: has {len(cells)} cells under {len(header)} columns. "
+                f"Quote values that hold {delimiter!r}."
             )
         records.append((line, {column: cell for column, cell in zip(header, cells, strict=False) if column}))
     return records

@@ -51,7 +51,9 @@ class RecordChunk:
 def chunks(paths: list[tuple[str, str, str | None]], data: Data) -> list[RecordChunk]:
     """From each file's (name, path, split)."""
     keys, label_key = _find_keys([path for _, path, _ in paths], data)
-    return [RecordChunk(name, part, split, keys, label_key) for name, path, split in paths for part in tfrecord.split(path)]
+    return [
+        RecordChunk(name, part, split, keys, label_key) for name, path, split in paths for part in tfrecord.split(path)
+    ]
 
 
 def _parse(record: bytes | None) -> Mapping[str, Any]:
@@ -71,7 +73,7 @@ def _values(found: Mapping[str, Any], key: str | None) -> Any:
 def _first_records(paths: list[str], count: int = 16) -> Iterator[Mapping[str, Any]]:
     for path in paths:
         try:
-            for _, record in tfrecord.read(tfrecord.Part(path, count=count)):
+            for _, record in tfrecord.read(tfrecord.Part(path, length=count)):
                 try:
                     yield _parse(record)
                 except Unreadable:
@@ -93,7 +95,9 @@ def _find_keys(paths: list[str], data: Data) -> tuple[dict[str, str], str | None
             key = key or name
         elif key is None:
             image = feature.stored_as()
-            candidates = sorted({k for found in records for k in found if _may_be_image(_values(found, k), found, image)})
+            candidates = sorted(
+                {k for found in records for k in found if _may_be_image(_values(found, k), found, image)}
+            )
             if len(candidates) != 1:
                 raise ImagenormError(
                     f"{paths[0]}: {'several features may be' if candidates else 'no feature looks like'} the image, "
@@ -105,8 +109,12 @@ def _find_keys(paths: list[str], data: Data) -> tuple[dict[str, str], str | None
             raise ImagenormError(f"{paths[0]}: has no feature {key!r}. {suggestion(key, present)}")
         keys[name] = key
     if data.label and records and data.label not in present:
-        raise ImagenormError(f"{paths[0]}: has no feature {data.label!r} for the label. {suggestion(data.label, present)}")
-    labels = [k for k in _LABEL_KEYS if k not in keys.values() and any(len(_values(found, k)) == 1 for found in records)]
+        raise ImagenormError(
+            f"{paths[0]}: has no feature {data.label!r} for the label. {suggestion(data.label, present)}"
+        )
+    labels = [
+        k for k in _LABEL_KEYS if k not in keys.values() and any(len(_values(found, k)) == 1 for found in records)
+    ]
     return keys or {IMAGE: IMAGE}, data.label or next(iter(labels), None)
 
 
@@ -120,10 +128,10 @@ def _may_be_image(values: Any, found: Mapping[str, Any], image: Image) -> bool:
 
 
 def _declared_shape(found: Mapping[str, Any]) -> tuple[int, ...] | None:
-    sides = []
+    sides: list[Any] = []
     for names in _SIDE_KEYS:
         listed = [_values(found, prefix + name) for name in names for prefix in ("", "image/")]
-        sides += [values[0] for values in listed if len(values) == 1 and isinstance(values[0], int)][:1] or [None]
+        sides.append(next((values[0] for values in listed if len(values) == 1 and isinstance(values[0], int)), None))
     return None if not (sides[0] and sides[1]) else tuple(side for side in sides if side)
 
 
@@ -156,7 +164,9 @@ def _image(found: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
         if shape is None:
             return stored  # The decoder says what is wrong with it.
         if not is_raw:
-            raise Unreadable(f"{key!r} has {len(stored)} bytes, which is not {dtype.name} of shape {shape}; set shape and dtype")
+            raise Unreadable(
+                f"{key!r} has {len(stored)} bytes, which is not {dtype.name} of shape {shape}; set shape and dtype"
+            )
         flat = np.frombuffer(stored, dtype)
     else:
         flat = np.array(values, np.float32 if isinstance(values[0], float) else np.int64)
@@ -164,11 +174,16 @@ def _image(found: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
             raise ImagenormError(f"{key!r} is a list of {flat.size} numbers. Give its shape, as in --shape 28x28x1.")
         if flat.size != math.prod(shape):
             raise Unreadable(f"{key!r} has {flat.size} values, which is not shape {shape}")
-    return arrays.only(Pixels(flat.reshape(shape or ()), "raw"), image.replace(layout=image.stored_layout if image.shape else "HWC"[: len(shape or ())]))
+    return arrays.only(
+        Pixels(flat.reshape(shape or ()), "raw"),
+        image.replace(layout=image.stored_layout if image.shape else "HWC"[: len(shape or ())]),
+    )
 
 
 def _label(found: Mapping[str, Any], key: str | None) -> str | None:
     values = _values(found, key)
     if len(values) != 1:
         return None
-    return values[0].decode("utf-8", "backslashreplace") if isinstance(values[0], bytes) else arrays.label_text(values[0])
+    return (
+        values[0].decode("utf-8", "backslashreplace") if isinstance(values[0], bytes) else arrays.label_text(values[0])
+    )

@@ -35,7 +35,9 @@ class RowChunk:
     parts: int = 1
 
     def identity(self) -> Any:
-        return self, [files.stamp(path) if files.exists(path) else None for row in self.rows for path in row.paths.values()]
+        return self, [
+            files.stamp(path) if files.exists(path) else None for row in self.rows for path in row.paths.values()
+        ]
 
     def read(self, images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
         for row in self.rows:
@@ -83,9 +85,13 @@ def _labels(row: Row, length: int) -> np.ndarray | None:
 def chunks(rows: list[Row]) -> list[RowChunk]:
     """In an order that mixes the classes, so that training needs only a small shuffle buffer."""
     if len(rows) <= _ROWS_PER_CHUNK and all(row.source.lower().endswith(".npy") and not row.problem for row in rows):
-        sizes = [max(files.stamp(path).size if files.exists(path) else 0 for path in row.paths.values()) for row in rows]
+        sizes = [
+            max(files.stamp(path).size if files.exists(path) else 0 for path in row.paths.values()) for row in rows
+        ]
         if max(sizes, default=0) > _STACK_PART_BYTES // 16:
             counts = [-(-size // _STACK_PART_BYTES) or 1 for size in sizes]
-            return [RowChunk([row], part, parts) for row, parts in zip(rows, counts, strict=True) for part in range(parts)]
+            return [
+                RowChunk([row], part, parts) for row, parts in zip(rows, counts, strict=True) for part in range(parts)
+            ]
     rows = sorted(rows, key=lambda row: stable_fraction(row.source[::-1]))
     return [RowChunk(rows[start : start + _ROWS_PER_CHUNK]) for start in range(0, len(rows), _ROWS_PER_CHUNK)]

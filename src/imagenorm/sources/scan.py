@@ -61,7 +61,9 @@ class Scan:
 
     def survey(self, examples: list[Example]) -> tuple[dict[str, Survey], dict[str, np.ndarray]]:
         sources = [example.source for example in examples]
-        found = {name: survey(sources, [e.values[name] for e in examples], image) for name, image in self.declared.items()}
+        found = {
+            name: survey(sources, [e.values[name] for e in examples], image) for name, image in self.declared.items()
+        }
         return {name: pair[0] for name, pair in found.items()}, {name: pair[1] for name, pair in found.items()}
 
     def run(self, items: Iterable[Item]) -> Iterator[tuple[list[Example], Tally]]:
@@ -94,7 +96,10 @@ class Scan:
             with named(name):
                 tally.statistics[split][name] = self._measure(name, decoded.rows)
             if self.with_details:
-                parts = (Details.of(sources[at], pixels, self.images[name].nodata) for at, pixels in _by_size(rows.pixels, rows))
+                parts = (
+                    Details.of(sources[at], pixels, self.images[name].nodata)
+                    for at, pixels in _by_size(rows.pixels, rows)
+                )
                 tally.details[name] = functools.reduce(Details.merge, parts)
         return tally
 
@@ -107,12 +112,17 @@ class Scan:
             given = layouts.align_mask(name, decoded[str(spec.mask)].pixels != 0, rows.pixels.shape, "C")
             mask = given if mask is None else mask & given
         per = "channel" if self.for_pipeline else spec.per
-        how = kernel.Measure(image.pixel_layout, per, image.nodata, per != "pixel", max_bytes=spec.max_accumulator_bytes)
+        how = kernel.Measure(
+            image.pixel_layout, per, image.nodata, per != "pixel", max_bytes=spec.max_accumulator_bytes
+        )
         if per != "pixel":
             pooled = kernel.measure(rows.pixels, dataclasses.replace(how, layout="C"), mask)
             return dataclasses.replace(pooled, layout=how.layout, images=len(rows.sizes))
         masks = itertools.repeat((None, None)) if mask is None else _by_size(mask, rows)
-        return merge_all(kernel.measure(pixels, how, keep) for (_, pixels), (_, keep) in zip(_by_size(rows.pixels, rows), masks, strict=False))
+        return merge_all(
+            kernel.measure(pixels, how, keep)
+            for (_, pixels), (_, keep) in zip(_by_size(rows.pixels, rows), masks, strict=False)
+        )
 
 
 def _by_size(flat: np.ndarray, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
@@ -140,13 +150,17 @@ def settle(scan: Scan, catalog: Catalog, run_pass: Callable[[Scan], Tally]) -> t
     return scan, tally
 
 
-def measure(data: Data, catalog: Catalog, *, split: str | None = None, with_details: bool = False) -> tuple[Scan, Tally]:
+def measure(
+    data: Data, catalog: Catalog, *, split: str | None = None, with_details: bool = False
+) -> tuple[Scan, Tally]:
     """Measures a source in this process."""
 
     def run_pass(scan: Scan) -> Tally:
         items = (item for item in scan.read(catalog.chunks) if split is None or getattr(item, "split", split) == split)
         total = Tally()
-        with tqdm(desc="Measuring", total=None if split else catalog.expected, unit=" images", disable=None, leave=False) as bar:
+        with tqdm(
+            desc="Measuring", total=None if split else catalog.expected, unit=" images", disable=None, leave=False
+        ) as bar:
             for good, tally in scan.run(items):
                 total = total.merge(tally)
                 bar.update(len(good) + len(tally.skipped))

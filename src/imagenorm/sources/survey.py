@@ -67,11 +67,17 @@ class Survey:
         found: dict[str, Any] = {}
         if image.depth is None and image.dtype is None:
             mixes_depths = set(self.examples.get("dtype", ())) == {"uint8", "uint16"}
-            remedy = "Pass --depth 8 or --depth 16 (in a config, `depth`) to bring all to one." if mixes_depths else "Pass --dtype (in a config, `dtype`) to cast all to one."
+            remedy = (
+                "Pass --depth 8 or --depth 16 (in a config, `depth`) to bring all to one."
+                if mixes_depths
+                else "Pass --dtype (in a config, `dtype`) to cast all to one."
+            )
             found["dtype"] = only("dtype", remedy)
         if image.channels is None:
             seen = self.examples.get("channels", {})
-            found["channels"] = 3 if set(seen) == {"1", "3"} else only("channels", "Pass --channels, or convert the odd files.")
+            found["channels"] = (
+                3 if set(seen) == {"1", "3"} else only("channels", "Pass --channels, or convert the odd files.")
+            )
         if image.nodata is None:
             nodata = only("nodata", "Pass --nodata (in a config, `nodata`) to use one value for all.")
             found["nodata"] = None if nodata in (None, "None") else nodata
@@ -102,7 +108,9 @@ def survey(sources: list[str], values: list[bytes | Pixels], image: Image) -> tu
                 turned = image.exif and header.orientation >= 5
                 found.sizes[f"{header.width}x{header.height}" if turned else f"{header.height}x{header.width}"] += count
                 found.formats[Format(header.format).name] += count
-                found._note(sources[encoded[first]], dtype=tf.as_dtype(header.dtype).name, channels=header.colours, shape=None)
+                found._note(
+                    sources[encoded[first]], dtype=tf.as_dtype(header.dtype).name, channels=header.colours, shape=None
+                )
     for index, value in enumerate(values):
         if isinstance(value, Pixels):
             shape = value.array.shape
@@ -112,7 +120,13 @@ def survey(sources: list[str], values: list[bytes | Pixels], image: Image) -> tu
             areas[index] = math.prod(size)
             found.sizes["x".join(map(str, size))] += 1
             found.formats[value.format] += 1
-            found._note(sources[index], dtype=value.array.dtype.name, channels=sides.get("C", 1), shape="x".join(map(str, shape)), nodata=value.nodata)
+            found._note(
+                sources[index],
+                dtype=value.array.dtype.name,
+                channels=sides.get("C", 1),
+                shape="x".join(map(str, shape)),
+                nodata=value.nodata,
+            )
     return found, areas
 
 

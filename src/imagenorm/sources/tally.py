@@ -48,7 +48,9 @@ class Tally:
         if features is None:
             splits = [self.statistics[split] for split in sorted(self.statistics)]
             features = {name: merge_all(split[name] for split in splits) for name in splits[0]}
-        return storage.StatisticsFile(dict(features), [item._asdict() for item in sorted(self.skipped)], self.passed_over)
+        return storage.StatisticsFile(
+            dict(features), [item._asdict() for item in sorted(self.skipped)], self.passed_over
+        )
 
     def check(self, location: str, *, skip_bad: bool, max_bad_share: float) -> None:
         bad, found = len(self.skipped), len(self.skipped) + self.used.total()
@@ -60,8 +62,12 @@ class Tally:
         lines += [f"  and {bad - NAMED_FILES:,} more"] if bad > NAMED_FILES else []
         remedy = "Mend or remove them, or pass --skip-bad (in a config, `skip_bad: true`) to go on without them."
         if skip_bad:
-            remedy = f"That is over the share that may be skipped, {max_bad_share:.0%}. Mend them, or raise --max-bad-share."
-        raise ImagenormError("\n".join([f"{location}: {bad:,} of the {found:,} examples read cannot be used:", *lines, remedy]))
+            remedy = (
+                f"That is over the share that may be skipped, {max_bad_share:.0%}. Mend them, or raise --max-bad-share."
+            )
+        raise ImagenormError(
+            "\n".join([f"{location}: {bad:,} of the {found:,} examples read cannot be used:", *lines, remedy])
+        )
 
     def save(self, path: files.PathLike) -> None:
         arrays = storage.Arrays({})

@@ -26,7 +26,7 @@ class Part(NamedTuple):
     path: str
     start: int = 0
     first: int = 0
-    count: int | None = None
+    length: int | None = None
     stripe: int = 0
     stripes: int = 1
 
@@ -63,7 +63,7 @@ def split(path: str, *, workers: int = 1, part_bytes: int = _PART_BYTES) -> list
     with files.open_binary(path, buffered=False) as file:
         while starts_with_record(header := file.read(12)):
             if position - last.start >= part_bytes:
-                parts.append(last._replace(count=index - last.first))
+                parts.append(last._replace(length=index - last.first))
                 last = Part(path, position, index)
             position, index = position + 16 + int.from_bytes(header[:8], "little"), index + 1
             if position >= size:
@@ -77,7 +77,7 @@ def read(part: Part) -> Iterator[tuple[int, bytes | None]]:
     index = part.first
     try:
         with files.open_binary(part.path) as stored, _inflated(stored, part) as file:
-            while part.count is None or index < part.first + part.count:
+            while part.length is None or index < part.first + part.length:
                 header = file.read(12)
                 if not header:
                     return

@@ -40,21 +40,27 @@ class Comparison:
         if len(self.shift):
             lines.append("  channel  shift (stds)  std ratio  histogram distance")
         for channel, (shift, ratio, distance) in enumerate(zip(self.shift, self.ratio, self.distance, strict=True)):
-            lines.append(f"  {channel:7}  {shift:+12.3f}  {ratio:9.4g}  {'-' if np.isnan(distance) else f'{distance:.3f}':>18}")
+            lines.append(
+                f"  {channel:7}  {shift:+12.3f}  {ratio:9.4g}  {'-' if np.isnan(distance) else f'{distance:.3f}':>18}"
+            )
         return "\n".join([*lines, *(f"  Likely cause: {cause}" for cause in self.causes)])
 
 
-def compare_files(first: Mapping[str, Statistics], second: Mapping[str, Statistics], threshold: float) -> list[Comparison]:
+def compare_files(
+    first: Mapping[str, Statistics], second: Mapping[str, Statistics], threshold: float
+) -> list[Comparison]:
     if len(first) == len(second) == 1:
         second = dict(zip(first, second.values(), strict=True))
     shared = [name for name in first if name in second]
     if not shared:
-        raise ImagenormError(f"The features {list(first)} and {list(second)} have no name in common. Compare like with like.")
+        raise ImagenormError(
+            f"The features {list(first)} and {list(second)} have no name in common. Compare like with like."
+        )
     return [compare(name, first[name], second[name], threshold) for name in shared]
 
 
 def compare(name: str, first: Statistics, second: Statistics, threshold: float) -> Comparison:
-    a, b = _by_channel(first), _by_channel(second)
+    a, b = by_channel(first), by_channel(second)
     if len(a.mean) != len(b.mean):
         cause = f"A has {len(a.mean)} channels and B has {len(b.mean)}."
         return Comparison(name, np.zeros(0), np.zeros(0), np.zeros(0), [cause], True)
@@ -73,7 +79,7 @@ def compare(name: str, first: Statistics, second: Statistics, threshold: float) 
     return Comparison(name, shift, ratio, distance, causes, bool(beyond.any() or causes))
 
 
-def _by_channel(statistics: Statistics) -> _Channels:
+def by_channel(statistics: Statistics) -> _Channels:
     axis = channel_axis(statistics.layout) if statistics.per == "pixel" else None
     depth = statistics.shape[axis] if axis else 1 if statistics.per == "pixel" else statistics.count.size
 
@@ -84,7 +90,9 @@ def _by_channel(statistics: Statistics) -> _Channels:
     with np.errstate(invalid="ignore"):
         weights = count / count.sum(axis=0)
     pooled = (weights * mean).sum(axis=0)
-    return _Channels(pooled, np.sqrt((weights * (variance + np.abs(mean - pooled) ** 2)).sum(axis=0)), statistics.images)
+    return _Channels(
+        pooled, np.sqrt((weights * (variance + np.abs(mean - pooled) ** 2)).sum(axis=0)), statistics.images
+    )
 
 
 def _distance(first: Histogram, second: Histogram) -> float:
@@ -95,7 +103,12 @@ def _distance(first: Histogram, second: Histogram) -> float:
 
 
 def _resembles(data: _Channels, mean: Any, std: Any) -> bool:
-    return bool(np.all((np.abs(data.mean - mean) < _CLOSE * np.maximum(std, np.abs(mean))) & (np.abs(data.std - std) < _CLOSE * std)))
+    return bool(
+        np.all(
+            (np.abs(data.mean - mean) < _CLOSE * np.maximum(std, np.abs(mean)))
+            & (np.abs(data.std - std) < _CLOSE * std)
+        )
+    )
 
 
 def _causes(a: _Channels, b: _Channels) -> list[str]:

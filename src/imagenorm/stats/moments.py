@@ -172,6 +172,7 @@ def of_values(values: Array, valid: Array | None, *, cross: bool = False) -> Mom
 
 def of_counted_integers(columns: list[tuple[Array, Array]]) -> IntegerMoments:
     """From each column's distinct 16-bit values and how often they occur."""
+
     # Counts are split too, so that no sum of products passes 2**63.
     def weighted(weights: Array, counts: Array) -> int:
         return sum(int(weights @ ((counts >> shift) & 0x3FFF)) << shift for shift in range(0, 63, 14))

@@ -45,7 +45,7 @@ class Arrays:
             return {"npz": key}
         if array.dtype == object:  # As text, since many JSON readers round long integers.
             return array.astype(str).tolist()
-        return np.where(np.isfinite(array), array.astype(object), None).tolist()
+        return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
 
     def read(self, value: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
         if isinstance(value, dict) and "real" in value:
@@ -68,7 +68,10 @@ def _without_objects(array: Array) -> Array:
 def encode(statistics: Statistics, arrays: Arrays, *, readable: bool = True) -> dict[str, Any]:
     entry: dict[str, Any] = {name: getattr(statistics, name) for name in ("images", "per", "layout", "dtype")}
     entry["shape"] = list(statistics.shape)
-    entry |= {name: arrays.write(getattr(statistics, name)) for name in (_READABLE if readable else ("excluded", "min", "max"))}
+    entry |= {
+        name: arrays.write(getattr(statistics, name))
+        for name in (_READABLE if readable else ("excluded", "min", "max"))
+    }
     if readable and statistics.per != "pixel":
         entry |= {name: np.flatnonzero(getattr(statistics, name)).tolist() for name in ("constant", "empty")}
     state = entry["state"] = {"moments": _encode_moments(statistics._moments, arrays)}

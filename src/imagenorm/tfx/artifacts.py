@@ -29,7 +29,10 @@ class _Report(visualizations.ArtifactVisualization):
         from IPython.display import display
 
         page = html.escape(report_on(artifact.uri))  # In a frame, so that its styles stay out of the notebook.
-        display({"text/html": f'<iframe sandbox srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'}, raw=True)
+        display(
+            {"text/html": f'<iframe sandbox srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'},
+            raw=True,
+        )
 
 
 visualizations.get_registry().register(_Report)

@@ -42,7 +42,9 @@ class Batch(NamedTuple):
     def name(self, row: int) -> str:
         where = f"{self.path}, record {self.numbers[row]}"
         sources = self.records.column(SOURCE)[row].as_py() if SOURCE in self.records.schema.names else None
-        return f"{where} ({sources[0].decode(errors='replace')})" if sources and isinstance(sources[0], bytes) else where
+        return (
+            f"{where} ({sources[0].decode(errors='replace')})" if sources and isinstance(sources[0], bytes) else where
+        )
 
 
 class ReadBatches(beam.DoFn):
@@ -64,7 +66,9 @@ class ReadBatches(beam.DoFn):
         size = 0
         for number, record in tfrecord.read(part):
             if record is None:
-                raise ImagenormError(f"{part.path}, record {number}: its checksum is wrong. Copy or write the file again.")
+                raise ImagenormError(
+                    f"{part.path}, record {number}: its checksum is wrong. Copy or write the file again."
+                )
             records[number] = record
             size += len(record)
             if len(records) >= self._size or size >= BATCH_BYTES:
@@ -80,7 +84,9 @@ class ReadBatches(beam.DoFn):
             if len(records) > 1:
                 for number, record in records.items():
                     self._parse(decoder, path, {number: record})
-            raise ImagenormError(f"{path}, record {next(iter(records))}: is not a tf.Example of this schema ({error}).") from None
+            raise ImagenormError(
+                f"{path}, record {next(iter(records))}: is not a tf.Example of this schema ({error})."
+            ) from None
         for key in self._required:
             lengths = pc.list_value_length(batch.records.column(key)).fill_null(0).to_numpy()
             if not lengths.all():
@@ -107,7 +113,9 @@ class ReadBatches(beam.DoFn):
         for batch in (batch for part in parts for batch in self._batches(part)):
             if whole := problem(batch.records):
                 each = {row: problem(batch.records.slice(row, 1)) for row in range(len(batch.numbers))}
-                found += [f"{batch.name(row)}: {why}" for row, why in each.items() if why] or [f"{batch.name(0)} onwards: {whole}"]
+                found += [f"{batch.name(row)}: {why}" for row, why in each.items() if why] or [
+                    f"{batch.name(0)} onwards: {whole}"
+                ]
             if len(found) >= NAMED_FILES:
                 break
         return found[:NAMED_FILES]

@@ -44,7 +44,11 @@ def _source_package() -> str:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     version = importlib.metadata.version("imagenorm")
     root = os.path.join(folder, f"imagenorm-{version}")
-    shutil.copytree(os.path.dirname(os.path.dirname(__file__)), os.path.join(root, "imagenorm"), ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        os.path.dirname(os.path.dirname(__file__)),
+        os.path.join(root, "imagenorm"),
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     needs = [line for line in importlib.metadata.requires("imagenorm") or () if "extra ==" not in line]
     needs += [f"{name}=={importlib.metadata.version(name)}" for name in ("tfx", "apache-beam", "tensorflow")]
     with open(os.path.join(root, "setup.py"), "w") as file:

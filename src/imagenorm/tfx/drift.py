@@ -6,10 +6,10 @@ import logging
 import os
 from typing import Any
 
+from tfx.components.util import model_utils
 from tfx.dsl.components.base import base_component, base_executor, executor_spec
 from tfx.types import BaseChannel, Channel, ComponentSpec, artifact_utils, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
-from tfx.components.util import model_utils
 
 from imagenorm import files
 from imagenorm.config import Data, Drift
@@ -97,7 +97,9 @@ class ImageDriftCheck(base_component.BaseComponent):
                 examples=examples,
                 model_blessing=model_blessing,
                 options=json.dumps(Drift(threshold=threshold, block=block, reference=path).given()),
-                reference_stamp=str(files.stamp(path)) if path and not files.is_uri(path) and files.exists(path) else "none",
+                reference_stamp=str(files.stamp(path))
+                if path and not files.is_uri(path) and files.exists(path)
+                else "none",
                 blessing=Channel(type=standard_artifacts.ModelBlessing),
             )
         )

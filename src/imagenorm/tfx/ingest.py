@@ -81,7 +81,9 @@ class IngestExecutor(BeamExecutor):
         if splitter.by_hash and not (tally.used[TRAIN] and tally.used[EVAL]):
             # With a handful of images, the hash may leave a side empty: move one over.
             lowest, highest = tally.fractions
-            splitter = dataclasses.replace(splitter, eval_share=highest if tally.used[EVAL] else math.nextafter(lowest, 1))
+            splitter = dataclasses.replace(
+                splitter, eval_share=highest if tally.used[EVAL] else math.nextafter(lowest, 1)
+            )
             _, tally = settle(scan, catalog, run_pass)
         if not (tally.used[TRAIN] and tally.used[EVAL]):
             raise ImagenormError(
@@ -95,7 +97,9 @@ class IngestExecutor(BeamExecutor):
         examples.set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")
         examples.set_string_custom_property("file_format", "tfrecords_gzip")
         schema = schemas.of_texts([*catalog.features, SOURCE, *([LABEL] if splitter.needs_label else [])])
-        io_utils.write_pbtxt_file(os.path.join(artifact_utils.get_single_uri(output_dict["schema"]), schemas.FILE_NAME), schema)
+        io_utils.write_pbtxt_file(
+            os.path.join(artifact_utils.get_single_uri(output_dict["schema"]), schemas.FILE_NAME), schema
+        )
 
     def _write(self, chunks: list[Chunk], scan: Scan, splitter: _Splitter, folder: str) -> Tally:
         for name in tf.io.gfile.listdir(folder) if files.is_folder(folder) else ():

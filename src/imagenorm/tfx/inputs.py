@@ -33,7 +33,9 @@ def check_splits(artifacts: list[Any], splits: list[str]) -> None:
     for artifact in artifacts:
         present = artifact_utils.decode_split_names(artifact.split_names)
         for split in set(splits) - set(present):
-            raise ImagenormError(f"{artifact.uri}: has no split {split!r}. {suggestion(split, present)} Set splits_config.")
+            raise ImagenormError(
+                f"{artifact.uri}: has no split {split!r}. {suggestion(split, present)} Set splits_config."
+            )
 
 
 def schema(given: list[Any] | None, paths: list[str]) -> schema_pb2.Schema:
@@ -42,7 +44,10 @@ def schema(given: list[Any] | None, paths: list[str]) -> schema_pb2.Schema:
     stream = (record for path in paths for _, record in tfrecord.read(tfrecord.Part(path)) if record is not None)
     first = list(itertools.islice(stream, _FIRST_RECORDS))
     if not first:
-        raise ImagenormError(f"{os.path.dirname(paths[0]) if paths else 'The split to analyse'}: holds no records. Check the data and its splits.")
+        raise ImagenormError(
+            f"{os.path.dirname(paths[0]) if paths else 'The split to analyse'}: holds no records. "
+            "Check the data and its splits."
+        )
     return schemas.infer(first)
 
 

@@ -53,7 +53,9 @@ def run(config: Config) -> Result:
         statistics, graph = found["statistics"].uri, found["transform_graph"].uri
         report, model = report_on(statistics, metrics), None
         if found["pushed_model"].custom_properties["pushed"].int_value:
-            model = outputs.publish(out, statistics=statistics, graph=graph, model=found["pushed_model"].uri, report=report)
+            model = outputs.publish(
+                out, statistics=statistics, graph=graph, model=found["pushed_model"].uri, report=report
+            )
         else:
             files.write(os.path.join(out, outputs.HELD_BACK), report)
         shutil.rmtree(os.path.join(out, pushed), ignore_errors=True)
@@ -82,5 +84,11 @@ def _run_steps(pipeline: Any) -> tuple[dict[str, Any], list[str]]:
                     (found[event.path.steps[0].key],) = store.get_artifacts_by_id([event.artifact_id])
         if execution.last_known_state == metadata_store_pb2.Execution.CACHED:
             cached.append(name)
-        _log.info("[%d/%d] %s: %s", number, len(nodes), name, "cached" if name in cached else f"{time.monotonic() - started:.1f} s")
+        _log.info(
+            "[%d/%d] %s: %s",
+            number,
+            len(nodes),
+            name,
+            "cached" if name in cached else f"{time.monotonic() - started:.1f} s",
+        )
     return found, cached

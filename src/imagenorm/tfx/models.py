@@ -19,7 +19,9 @@ def build_model(input_shape: Shape | Mapping[str, Shape], output_shape: Shape) -
     if len(output_shape) == 1:
         hidden = keras.layers.Dense(128, activation="relu")(_joined([_summary(branch) for branch in branches]))
         return keras.Model(inputs, keras.layers.Dense(output_shape[0])(keras.layers.Dropout(0.2)(hidden)))
-    x = _joined([x if x.shape[1:-1] == output_shape[:-1] else keras.layers.Resizing(*output_shape[:2])(x) for x in branches])
+    x = _joined(
+        [x if x.shape[1:-1] == output_shape[:-1] else keras.layers.Resizing(*output_shape[:2])(x) for x in branches]
+    )
     for _ in range(3):
         x = _layer("Conv", x)(16, 3, padding="same", activation="relu")(x)
     return keras.Model(inputs, _layer("Conv", x)(output_shape[-1], 1)(x))

@@ -21,17 +21,27 @@ _RENAME_EXCHANGE, _CURRENT_FOLDER = 2, -100
 
 
 def claim(out: str, data: str) -> str:
-    """Makes the folder, unless a run would overwrite what is not its own."""
+    """For a local run, whose pipeline root lies in the folder too."""
     out = files.absolute(out)
     if files.is_uri(out) or re.search(r"[*?[\]]", out):
-        raise ImagenormError(f"{out}: TFX needs a local output folder with none of * ? [ ] in its path. Choose another.")
+        raise ImagenormError(
+            f"{out}: TFX needs a local output folder with none of * ? [ ] in its path. Choose another."
+        )
     if os.path.realpath(out) == os.path.realpath(data):
         raise ImagenormError(f"{out}: is the data folder too. Choose another output folder.")
+    return claim_location(out)
+
+
+def claim_location(out: str) -> str:
+    """Makes the folder, unless a run would overwrite what is not its own."""
     marker = os.path.join(out, files.OUTPUT_MARKER)
-    if not os.path.exists(marker):
-        taken = [name for name in _OURS if os.path.lexists(os.path.join(out, name))]
-        if os.path.isfile(out) or (taken and not os.path.exists(marker)):  # Another run may have just begun.
-            raise ImagenormError(f"{out}: holds {', '.join(taken) or 'a file'}, which no run wrote. Choose another output folder.")
+    if not files.exists(marker):
+        paths = {name: os.path.join(out, name) for name in _OURS}
+        taken = [name for name, path in paths.items() if files.exists(path) or os.path.islink(path)]
+        if os.path.isfile(out) or (taken and not files.exists(marker)):  # Another run may have just begun.
+            raise ImagenormError(
+                f"{out}: holds {', '.join(taken) or 'a file'}, which no run wrote. Choose another output folder."
+            )
         files.write(marker, "This folder holds the output of `imagenorm run`.\n")
     return out
 

@@ -25,7 +25,9 @@ from imagenorm.usercode import UserCode
 ACCURACY, ERROR = "accuracy", "mean_squared_error"
 
 
-def create_pipeline(config: Config | Mapping[str, Any] | files.PathLike, *, out: files.PathLike | None = None) -> Pipeline:
+def create_pipeline(
+    config: Config | Mapping[str, Any] | files.PathLike, *, out: files.PathLike | None = None
+) -> Pipeline:
     """The pipeline for `LocalDagRunner`, from a `Config`, a dict or a YAML file.
 
     Its root, its metadata store and the pushed model lie in `out`, or in the config's.
@@ -45,7 +47,9 @@ def local_pipeline(config: Config, push_to: str) -> Pipeline:
     return Pipeline(
         config.name,
         root,
-        components=components(config, sources, os.path.join(out, push_to), cache_dir=os.path.join(root, "analyzer_cache")),
+        components=components(
+            config, sources, os.path.join(out, push_to), cache_dir=os.path.join(root, "analyzer_cache")
+        ),
         enable_cache=True,
         metadata_connection_config=metadata.sqlite_metadata_connection_config(os.path.join(out, outputs.METADATA)),
         beam_pipeline_args=beam_options.complete(config.beam_pipeline_args),
@@ -89,7 +93,9 @@ def components(config: Config, sources: Mapping[int, str], push_to: str, *, cach
     pusher = Pusher(
         model=trainer.outputs["model"],
         model_blessing=checks[-1].outputs["blessing"],
-        push_destination=pusher_pb2.PushDestination(filesystem=pusher_pb2.PushDestination.Filesystem(base_directory=push_to)),
+        push_destination=pusher_pb2.PushDestination(
+            filesystem=pusher_pb2.PushDestination.Filesystem(base_directory=push_to)
+        ),
     )
     return [*readers, transform, trainer, *checks, pusher]
 
@@ -104,8 +110,13 @@ def _eval_config(config: Config) -> tfma.EvalConfig:
         metric, name, bound = "MeanPrediction", ERROR, {"upper_bound": {"value": config.evaluate.max_error or 1e300}}
     model.model_type = "tf_generic"
     threshold = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(**bound))
-    metrics = [tfma.MetricConfig(class_name=metric, config=json.dumps({"name": name}), threshold=threshold), tfma.MetricConfig(class_name="ExampleCount")]
-    return tfma.EvalConfig(model_specs=[model], metrics_specs=[tfma.MetricsSpec(metrics=metrics)], slicing_specs=[tfma.SlicingSpec()])
+    metrics = [
+        tfma.MetricConfig(class_name=metric, config=json.dumps({"name": name}), threshold=threshold),
+        tfma.MetricConfig(class_name="ExampleCount"),
+    ]
+    return tfma.EvalConfig(
+        model_specs=[model], metrics_specs=[tfma.MetricsSpec(metrics=metrics)], slicing_specs=[tfma.SlicingSpec()]
+    )
 
 
 def read_metrics(evaluation: str) -> dict[str, float]:

@@ -46,10 +46,18 @@ def run_fn(fn_args: Any) -> None:
 
     def report(epoch: int, logs: dict[str, float]) -> None:
         if not math.isfinite(logs["loss"]):
-            raise ImagenormError("The training loss is not finite. Lower train.learning_rate, or check `fill` and the model.")
+            raise ImagenormError(
+                "The training loss is not finite. Lower train.learning_rate, or check `fill` and the model."
+            )
         _log.info("  epoch %d of %d: %s", epoch + 1, options.epochs, ", ".join(f"{k} {v:.4g}" for k, v in logs.items()))
 
-    model.fit(batches, epochs=options.epochs, verbose=0, shuffle=False, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=report)])
+    model.fit(
+        batches,
+        epochs=options.epochs,
+        verbose=0,
+        shuffle=False,
+        callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=report)],
+    )
     export.write(model, preprocessing, fn_args.serving_model_dir)
 
 
@@ -58,7 +66,9 @@ def _compile(model: keras.Model, inputs: Any, classifies: bool, options: Train, 
     if not classifies:
         model.compile(optimizer, "mean_squared_error")
         return
-    blank = tf.nest.map_structure(lambda spec: tf.zeros([2, *(side or 32 for side in spec.shape[1:])], spec.dtype), inputs)
+    blank = tf.nest.map_structure(
+        lambda spec: tf.zeros([2, *(side or 32 for side in spec.shape[1:])], spec.dtype), inputs
+    )
     from_logits = not heads.gives_probabilities(model, blank)
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits), metrics=["accuracy"])
 
@@ -67,10 +77,12 @@ def training_batches(patterns: list[str], preprocessing: Preprocessing, options:
     """Stored examples through the transform graph, as (inputs, targets)."""
     description = preprocessing.description
     target, count = description.target or "", description.counts[TRAIN]
-    paths = [os.path.join(os.path.dirname(p), name) for p in patterns for name, _ in files.list_folder(os.path.dirname(p))]
+    paths = [
+        os.path.join(os.path.dirname(p), name) for p in patterns for name, _ in files.list_folder(os.path.dirname(p))
+    ]
     record_bytes = len(next(tfrecord.read(tfrecord.Part(paths[0])))[1] or b"?")
     keys = sorted({*description.served_keys, *([LABEL] if target == LABEL else description.needs[target])})
-    classes = description.classes and tf.lookup.StaticHashTable(
+    classes: Any = description.classes and tf.lookup.StaticHashTable(
         tf.lookup.KeyValueTensorInitializer(description.classes, tf.range(len(description.classes))), -1
     )
 
@@ -82,8 +94,12 @@ def training_batches(patterns: list[str], preprocessing: Preprocessing, options:
         stored = preprocessing.parse(records, keys)
         outputs = preprocessing(stored)
         if options.rotate:
-            flat = {name: outputs[name] for name in {*description.inputs, target} - {LABEL} if outputs[name].shape.rank == 4}
-            outputs |= random_rotate(flat, options.rotate, seed=(options.seed, seed), interpolation={n: interpolation(n) for n in flat})
+            flat = {
+                name: outputs[name] for name in {*description.inputs, target} - {LABEL} if outputs[name].shape.rank == 4
+            }
+            outputs |= random_rotate(
+                flat, options.rotate, seed=(options.seed, seed), interpolation={n: interpolation(n) for n in flat}
+            )
         targets = classes.lookup(tf.reshape(stored[LABEL], [-1])) if target == LABEL else outputs[target]
         return preprocessing.model_inputs(outputs), targets
 
@@ -95,5 +111,7 @@ def training_batches(patterns: list[str], preprocessing: Preprocessing, options:
         .batch(options.batch_size)
     )
     seeds = tf.data.Dataset.random(options.seed, rerandomize_each_iteration=True)
-    batches = tf.data.Dataset.zip(records, seeds).map(tf.autograph.experimental.do_not_convert(prepare), num_parallel_calls=2)
+    batches = tf.data.Dataset.zip(records, seeds).map(
+        tf.autograph.experimental.do_not_convert(prepare), num_parallel_calls=2
+    )
     return batches.apply(tf.data.experimental.assert_cardinality(math.ceil(count / options.batch_size))).prefetch(2)

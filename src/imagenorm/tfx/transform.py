@@ -75,7 +75,9 @@ class ImageTransform(base_beam_component.BaseBeamComponent):
             raise ImagenormError("ImageTransform got both preprocessing_fn and module_file. Give one.")
         if disable_analyzer_cache and (analyzer_cache or cache_dir):
             raise ImagenormError("ImageTransform got a cache and disable_analyzer_cache. Give one.")
-        options = {key: value for key, value in {"image": image, "features": features, "target": target}.items() if value}
+        options: dict[str, Any] = {
+            key: value for key, value in {"image": image, "features": features, "target": target}.items() if value
+        }
         if normalize is not _DEFAULT:
             options["normalize"] = normalize
         reference = preprocessing_fn or (module_file and files.absolute(module_file))
@@ -93,6 +95,8 @@ class ImageTransform(base_beam_component.BaseBeamComponent):
                 transform_graph=Channel(type=standard_artifacts.TransformGraph),
                 statistics=Channel(type=ImageStatistics),
                 transformed_examples=Channel(type=standard_artifacts.Examples) if materialize else None,
-                updated_analyzer_cache=None if disable_analyzer_cache else Channel(type=standard_artifacts.TransformCache),
+                updated_analyzer_cache=None
+                if disable_analyzer_cache
+                else Channel(type=standard_artifacts.TransformCache),
             )
         )

@@ -48,7 +48,9 @@ class _Job:
 class TransformExecutor(BeamExecutor):
     def Do(self, input_dict: Any, output_dict: Any, exec_properties: dict[str, Any]) -> None:
         data, artifacts = Data(**json.loads(exec_properties["options"])), input_dict["examples"]
-        splits = transform_pb2.SplitsConfig(analyze=[TRAIN], transform=artifact_utils.decode_split_names(artifacts[0].split_names))
+        splits = transform_pb2.SplitsConfig(
+            analyze=[TRAIN], transform=artifact_utils.decode_split_names(artifacts[0].split_names)
+        )
         if exec_properties.get("splits_config"):
             splits = proto_utils.json_to_proto(exec_properties["splits_config"], transform_pb2.SplitsConfig())
         inputs.check_splits(artifacts, list(splits.analyze))
@@ -57,7 +59,11 @@ class TransformExecutor(BeamExecutor):
         schema, known = inputs.schema(input_dict.get("schema"), paths), inputs.profile(artifacts)
 
         code, custom_config = exec_properties.get("code") or "", exec_properties.get("custom_config") or "null"
-        function = Custom(UserCode.from_json(code), json.loads(custom_config)) if code else inputs.configured(data, known, paths)
+        function = (
+            Custom(UserCode.from_json(code), json.loads(custom_config))
+            if code
+            else inputs.configured(data, known, paths)
+        )
         adapter = batches.adapter_config(schema)
         traced = trace(function, tfxio.TensorAdapter(adapter).TypeSpecs())
         graph = artifact_utils.get_single_uri(output_dict["transform_graph"])
@@ -74,8 +80,12 @@ class TransformExecutor(BeamExecutor):
         cache_dir = exec_properties.get("cache_dir")
         if cache:
             analyzer_cache.carry_over(analyzer_cache.previous(input_dict, cache_dir), cache, list(job.spans))
-        totals, records_read = _naming_bad_records(job.reader, sum(job.spans.values(), []), lambda: self._analyze(job, graph, cache))
-        tft.tf_metadata.metadata_io.write_metadata(tft.DatasetMetadata(schema), os.path.join(graph, tft.TFTransformOutput.RAW_METADATA_DIR))
+        totals, records_read = _naming_bad_records(
+            job.reader, _joined(job.spans), lambda: self._analyze(job, graph, cache)
+        )
+        tft.tf_metadata.metadata_io.write_metadata(
+            tft.DatasetMetadata(schema), os.path.join(graph, tft.TFTransformOutput.RAW_METADATA_DIR)
+        )
         statistics = artifact_utils.get_single_instance(output_dict["statistics"])
         _store(traced, totals, known, graph, statistics.uri)
         _describe(data, function, traced, known).save(graph)
@@ -100,17 +110,24 @@ class TransformExecutor(BeamExecutor):
         stored = {}
         for index, measured in enumerate(call for call in calls if isinstance(call, Measured)):
             stored[measured.key] = os.path.join(job.scratch, f"total-{index}")
-            _ = measured.total | f"StoreTotal[{index}]" >> beam.Map(lambda total, path: files.write(path, total), stored[measured.key])
+            _ = measured.total | f"StoreTotal[{index}]" >> beam.Map(
+                lambda total, path: files.write(path, total), stored[measured.key]
+            )
         result = pipeline.run()
         result.wait_until_finish()
         counters = result.metrics().query(MetricsFilter().with_name(batches.RECORDS_READ))["counters"]
-        return {key: files.read_bytes(path) for key, path in stored.items()}, sum(counter.result for counter in counters)
+        return {key: files.read_bytes(path) for key, path in stored.items()}, sum(
+            counter.result for counter in counters
+        )
 
     def _materialize(self, job: _Job, graph: str, artifacts: list[Any], splits: list[str], output: Any) -> None:
         inputs.check_splits(artifacts, splits)
         output.split_names = artifact_utils.encode_split_names(splits)
         output.span = max(artifact.span for artifact in artifacts)
-        parts = {split: self._parts([path for artifact in artifacts for path in batches.shards(artifact, split)]) for split in splits}
+        parts = {
+            split: self._parts([path for artifact in artifacts for path in batches.shards(artifact, split)])
+            for split in splits
+        }
 
         def run() -> None:
             with self._make_beam_pipeline() as pipeline, tft_beam.Context(temp_dir=job.scratch):
@@ -118,12 +135,19 @@ class TransformExecutor(BeamExecutor):
                 for split in splits:
                     ready = pipeline | f"Parts[{split}]" >> beam.Create(parts[split])
                     records = ready | f"Read[{split}]" >> beam.ParDo(job.reader)
-                    transformed = ((records, job.adapter), transform_fn) | f"Transform[{split}]" >> tft_beam.TransformDataset(output_record_batches=True)
+                    transformed = (
+                        (records, job.adapter),
+                        transform_fn,
+                    ) | f"Transform[{split}]" >> tft_beam.TransformDataset(output_record_batches=True)
                     prefix = os.path.join(artifact_utils.get_split_uri([output], split), "transformed_examples")
                     encoded = transformed | f"Encode[{split}]" >> tft_beam.EncodeTransformedDataset()
                     _ = encoded | f"Write[{split}]" >> beam.io.WriteToTFRecord(prefix, file_name_suffix=".gz")
 
-        _naming_bad_records(job.reader, sum(parts.values(), []), run)
+        _naming_bad_records(job.reader, _joined(parts), run)
+
+
+def _joined(groups: dict[Any, list[tfrecord.Part]]) -> list[tfrecord.Part]:
+    return [part for group in groups.values() for part in group]
 
 
 def _fit(pipeline: beam.Pipeline, job: _Job, cache: str | None) -> Any:
@@ -132,7 +156,7 @@ def _fit(pipeline: beam.Pipeline, job: _Job, cache: str | None) -> Any:
 
     # A second pass cannot be cached, and with a cache it would flatten the spans, which holds their records.
     if cache is None or any(len(passes) > 1 for _, passes in job.traced.features) or not job.traced.features:
-        return (read("all", sum(job.spans.values(), [])), job.adapter) | tft_beam.AnalyzeDataset(job.preprocessing_fn)
+        return (read("all", _joined(job.spans)), job.adapter) | tft_beam.AnalyzeDataset(job.preprocessing_fn)
     keys, specs = list(job.spans), tfxio.TensorAdapter(job.adapter).TypeSpecs()
     known, needed = {}, keys
     if any(files.is_folder(os.path.join(cache, key.key)) for key in keys):
@@ -141,7 +165,9 @@ def _fit(pipeline: beam.Pipeline, job: _Job, cache: str | None) -> Any:
         known = pipeline | tft_beam.analyzer_cache.ReadAnalysisCacheFromFS(cache, keys, entries)
         needed = builder.get_analysis_dataset_keys(job.preprocessing_fn, specs, keys, known, force_tf_compat_v1=False)
     data = {key: read(key.key, parts) if key in needed else None for key, parts in job.spans.items()}
-    transform_fn, new = (data, known, job.adapter) | tft_beam.AnalyzeDatasetWithCache(job.preprocessing_fn, pipeline=pipeline)
+    transform_fn, new = (data, known, job.adapter) | tft_beam.AnalyzeDatasetWithCache(
+        job.preprocessing_fn, pipeline=pipeline
+    )
     if new:
         _ = new | tft_beam.analyzer_cache.WriteAnalysisCacheToFS(pipeline, cache, keys)
     return transform_fn
@@ -178,7 +204,9 @@ def _store(traced: Trace, totals: dict[str, bytes], known: Tally | None, graph: 
     if fitted:
         names = [item.feature.name for item in fitted]
         is_lone = len(fitted) == 1
-        normalizer = Normalizer(fitted, None if is_lone else dict.fromkeys(names), fitted[0].feature.path if is_lone else ())
+        normalizer = Normalizer(
+            fitted, None if is_lone else dict.fromkeys(names), fitted[0].feature.path if is_lone else ()
+        )
         normalizer.save(graph)
         normalizer.save(folder)
 

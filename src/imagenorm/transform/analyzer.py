@@ -50,16 +50,21 @@ def _fit_and_pack(total: bytes, name: str, spec: Normalize) -> np.ndarray:
         raise ImagenormError(f"{name}: the split to analyse is empty. Check the data and its splits.")
     statistics = storage.from_bytes(total)
     # Where a second pass follows, only the bounds of this one are used.
-    found = parameters.fit(spec, statistics, statistics if parameters.needs_second_pass(spec, statistics.dtype) else None)
+    found = parameters.fit(
+        spec, statistics, statistics if parameters.needs_second_pass(spec, statistics.dtype) else None
+    )
     flat = np.concatenate([np.ravel(part) for part in found if part is not None])
     return np.stack([flat.real, flat.imag] if statistics.is_complex else [flat]).astype(np.float64)
 
 
-def analyze(name: str, values: tf.Tensor, mask: tf.Tensor | None, spec: Normalize, how: Measure, cells: Any) -> tuple[Parameters, str]:
+def analyze(
+    name: str, values: tf.Tensor, mask: tf.Tensor | None, spec: Normalize, how: Measure, cells: Any
+) -> tuple[Parameters, str]:
     """Also returns the key under which the statistics are recorded."""
     if None in cells:
         raise ImagenormError(
-            f"{name}: shape {values.shape} leaves the shape of the statistics open. Give decode a size, or use tf.ensure_shape."
+            f"{name}: shape {values.shape} leaves the shape of the statistics open. "
+            "Give decode a size, or use tf.ensure_shape."
         )
     scale = (math.prod(cells),) * 2 if spec.method == "whiten" else cells
     shapes = [cells, scale, *([cells, cells] if spec.clip else [])]

@@ -48,7 +48,7 @@ def _normalize_all(element: Any, specs: Any, *, is_named: bool) -> Any:
     for feature in features.plan(specs, leaves):
         feature.spec.refuse_if_unservable(feature.name)
         if feature.spec.over == "image":
-            parameters, passes = features.local_parameters(feature, tensors), []
+            parameters, passes = features.local_parameters(feature, tensors), list[str]()
         else:
             # A feature that borrows, with no option of its own, shares its lender's analyzer.
             key = (feature.source, repr(feature.spec.replace(like=None, layout=feature.source_layout)))
@@ -67,5 +67,7 @@ def _analyze(feature: Feature, tensors: Any) -> tuple[Parameters, list[str]]:
     if not needs_second_pass(spec, values.dtype.as_numpy_dtype):
         return first, [key]
     how = dataclasses.replace(how, percentiles=False, nodata=None)
-    second, second_key = analyze(feature.name, features.clipped(feature, values, first), mask, spec.replace(clip=None), how, cells)
+    second, second_key = analyze(
+        feature.name, features.clipped(feature, values, first), mask, spec.replace(clip=None), how, cells
+    )
     return first._replace(offset=second.offset, scale=second.scale), [key, second_key]

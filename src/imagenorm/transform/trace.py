@@ -30,12 +30,16 @@ def trace(preprocessing_fn: Callable[..., Any], specs: Mapping[str, tf.TypeSpec]
     found = []
 
     def observed(inputs: Mapping[str, Any]) -> Any:
-        keys = {part.op: key for key, value in inputs.items() for part in tf.nest.flatten(value, expand_composites=True)}
+        keys = {
+            part.op: key for key, value in inputs.items() for part in tf.nest.flatten(value, expand_composites=True)
+        }
         with tracing.recording() as calls:
             try:
                 outputs = preprocessing_fn(dict(inputs))
             except KeyError as error:
-                raise ImagenormError(f"preprocessing_fn asks for {error}, but the examples hold: {', '.join(specs)}.") from error
+                raise ImagenormError(
+                    f"preprocessing_fn asks for {error}, but the examples hold: {', '.join(specs)}."
+                ) from error
         if not isinstance(outputs, dict) or not outputs:
             raise ImagenormError(f"preprocessing_fn returned {outputs!r:.80}. Return a dict of tensors.")
         found.append(_describe(keys, calls, outputs))
@@ -67,22 +71,34 @@ def _describe(keys: Mapping[tf.Operation, str], calls: list[Any], outputs: Mappi
             feature = call.feature
             if not call.is_named:
                 feeds = [key for key, value in outputs.items() if call.result.op in _ancestors(value)]
-                name = next(name for name in [*feeds, *needs(call.pixels), f"image_{len(features)}"] if name not in features)
+                name = next(
+                    name for name in [*feeds, *needs(call.pixels), f"image_{len(features)}"] if name not in features
+                )
                 feature = dataclasses.replace(feature, path=(name,), source=(name,))
             if feature.name in features:
-                raise ImagenormError(f"preprocessing_fn normalizes two tensors as {feature.name!r}. Give each its own name.")
+                raise ImagenormError(
+                    f"preprocessing_fn normalizes two tensors as {feature.name!r}. Give each its own name."
+                )
             features[feature.name] = feature, call.passes
             if any(call.pixels is pixels for pixels in plain):
                 plain.append(call.result)
 
     def is_direct(value: Any) -> bool:
-        while tf.is_tensor(value) and hasattr(value, "op") and value.op.type == "Cast" and not any(value is p for p in plain):
+        while (
+            tf.is_tensor(value)
+            and hasattr(value, "op")
+            and value.op.type == "Cast"
+            and not any(value is p for p in plain)
+        ):
             value = value.op.inputs[0]
         return any(value is pixels for pixels in plain)
 
     # Where no image has a known size, the user decodes on their own.
     sizes = [call.pixels.shape[1:].num_elements() for call in decodes]
-    decoded_bytes = sum(size * call.pixels.dtype.size if size else _UNKNOWN_SIZE_BYTES for size, call in zip(sizes, decodes, strict=True))
+    decoded_bytes = sum(
+        size * call.pixels.dtype.size if size else _UNKNOWN_SIZE_BYTES
+        for size, call in zip(sizes, decodes, strict=True)
+    )
     return Trace(
         {key: call.image for call in reversed(decodes) for key in needs(call.stored)},
         {key: needs(value) for key, value in outputs.items()},
