@@ -86,7 +86,7 @@ def _in_float32(values: tf.Tensor, parameters: Parameters) -> tf.Tensor:
         # Grappler cannot fold the two parts back together.
         coarse = tf.cast(offset, tf.float32)
         rest = tf.cast((offset - tf.cast(coarse, tf.float64)) / scale, tf.float32)
-        parts = [coarse, 1 / tf.cast(scale, tf.float32), rest]
+        parts = [coarse, tf.cast(1 / scale, tf.float32), rest]  # A float32 reciprocal is only approximate.
         return [part + tf.zeros(row) if part.shape.rank else part for part in parts]
 
     coarse, factor, rest = _fold(constants, parameters.offset, parameters.scale)

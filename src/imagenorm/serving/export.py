@@ -29,7 +29,7 @@ def export_model(
     *,
     image: Image | None = None,
     classes: Sequence[str] | None = None,
-    target: str | None = None,
+    target: Any = None,
 ) -> str:
     """Writes `model` behind a fitted transform as the next numbered version in `path`, and returns its folder.
 
@@ -41,6 +41,7 @@ def export_model(
         if image is None:
             raise ImagenormError("A Normalizer does not know how to decode. Pass image=Image(size=..., channels=...).")
         preprocessing = Preprocessing.of_normalizer(transform, image)
+        target = None if target is None else transform._select(target).feature.name
     else:
         preprocessing = Preprocessing.of_graph(os.fspath(getattr(transform, "_transform_output_dir", transform)), image)
     description = dataclasses.replace(
@@ -91,7 +92,7 @@ def write(model: Callable[..., Any], preprocessing: Preprocessing, folder: str) 
         "serve_examples": (lambda examples: predict(preprocessing.parse(examples, keys)), example_specs),
         "preprocess": (preprocess, file_specs),
     }
-    if description.target not in (None, LABEL):
+    if set(description.needs.get(description.target or "", ())) & set(description.images):
         functions["score_examples"] = (score, example_specs)
     signatures = {
         name: tf.function(function, input_signature=specs, autograph=False).get_concrete_function()

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from imagenorm.config import LABEL
+from imagenorm.data.normalizer import Normalizer
 from imagenorm.errors import ImagenormError
 from imagenorm.graph.decode import decode
 from imagenorm.graph.normalize import to_values
@@ -57,19 +58,21 @@ def inverse(preprocessing: Preprocessing, target: str) -> Head:
         )
     is_complex = any(
         description.images[key].pixel_dtype.startswith("complex")
-        for key in description.needs[target]
+        for key in description.needs.get(target, ())
         if key in description.images
     )
+    if fitted and fitted.statistics and not fitted.feature.spec.complex_pairs:
+        is_complex = fitted.statistics.is_complex
 
     def head(output: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
         if is_complex:
             output = to_values(target, output, Normalize(complex_pairs=True), "C")
         if fitted is None or normalizer is None:
             return {target: output}
-        used = None
-        if lender is not None:
-            pixels = {key: decode(stored[key], description.images[key]) for key in description.served_keys}
-            _, used = normalizer({target: output, **pixels}, return_statistics=True)
+        if lender is None:
+            return {target: Normalizer([fitted], None).inverse(output)}
+        pixels = {key: decode(stored[key], description.images[key]) for key in description.served_keys}
+        _, used = normalizer({target: output, **pixels}, return_statistics=True)
         return normalizer.inverse({target: output}, statistics=used)
 
     return head

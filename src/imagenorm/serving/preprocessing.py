@@ -92,7 +92,7 @@ class Preprocessing:
             result = layer(decode(stored[IMAGE], image))
             return {IMAGE: to_pairs(result) if result.dtype.is_complex else result}
 
-        description = Description({IMAGE: image}, {IMAGE: [IMAGE]}, [IMAGE], direct=[IMAGE])
+        description = Description({IMAGE: image}, {IMAGE: [IMAGE]}, [IMAGE], direct=normalizer._names())
         return cls(description, {IMAGE: tf.TensorSpec([None], tf.string)}, function, normalizer)
 
     def __call__(self, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -133,12 +133,12 @@ def _causes(a: _Channels, b: _Channels) -> list[str]:
 
 
 def _swap(a: _Channels, b: _Channels) -> list[str]:
-    """Red's lead over blue varies little between samples of one data set, and changes sign in a swap."""
+    """Red's lead over blue, in mean and in std, varies little between samples, and changes sign in a swap."""
     if len(a.mean) not in (3, 4):
         return []
-    lead_a, lead_b = ((data.mean[0] - data.mean[2]) / data.std[:3].mean() for data in (a, b))
+    lead_a, lead_b = (np.array([x.mean[0] - x.mean[2], x.std[0] - x.std[2]]) / x.std[:3].mean() for x in (a, b))
     noise = max(0.1, 2.5 / np.sqrt(max(min(a.images, b.images), 1)))
-    change, mirrored = abs(lead_a - lead_b), abs(lead_a + lead_b)
+    change, mirrored = np.linalg.norm(lead_a - lead_b), np.linalg.norm(lead_a + lead_b)
     if (change > noise and mirrored < change / 2) or (change > 0.05 and mirrored < change / 50):
         return ["RGB against BGR. The first and third channels have changed places; OpenCV reads BGR."]
     return []

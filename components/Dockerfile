@@ -1,0 +1,27 @@
+# From the top of the checkout:
+#   docker build -f components/Dockerfile -t imagenorm:0.1.0 .                          the pipeline's steps
+#   docker build -f components/Dockerfile -t imagenorm-worker:0.1.0 --target worker .   Beam's workers
+FROM python:3.13-trixie AS build
+WORKDIR /source
+RUN pip install --no-cache-dir "uv>=0.9" && python -m venv /opt/venv
+COPY locks/upstream.txt .
+RUN uv pip sync --no-cache --compile-bytecode --python /opt/venv upstream.txt
+COPY pyproject.toml setup.py README.md ./
+COPY src src
+RUN uv pip install --no-cache --compile-bytecode --python /opt/venv --no-deps --no-build-isolation .
+
+FROM python:3.13-slim-trixie AS base
+COPY --from=build /opt/venv /opt/venv
+# Kubeflow's launcher keeps artifacts in the first three; Beam's keeps its files in the last.
+RUN useradd --uid 1000 --create-home imagenorm && install -d -o imagenorm /minio /s3 /gcs /opt/apache/beam
+ENV PATH=/opt/venv/bin:$PATH
+WORKDIR /home/imagenorm
+USER 1000
+
+FROM base AS worker
+COPY --from=apache/beam_python3.13_sdk:2.78.0 --chown=1000 /opt/apache/beam /opt/apache/beam
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+ENTRYPOINT ["/opt/apache/beam/boot"]
+
+FROM base
+CMD ["imagenorm", "--help"]

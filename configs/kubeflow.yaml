@@ -1,0 +1,10 @@
+# Open-source Kubeflow, with the data on a volume. It has not been run on a cluster; see docs/deployment.md.
+name: photos
+data: /data/photos
+out: /data/photos-out
+target: label
+image: {size: 224x224}
+kubeflow:
+  cpu: 4
+  memory_gb: 16
+  volume: images:/data

@@ -1,0 +1,56 @@
+import os
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import filelock
+import hypothesis
+import pytest
+
+from helpers import IS_LINUX_ARM, command, write_photos
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return "TFX has no wheels for Linux on Arm: ITS TESTS ARE SKIPPED." if IS_LINUX_ARM else None
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Builds a folder once for all workers: pipeline runs are slow."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def get(name, make):
+        folder = base / name
+        with filelock.FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                folder.mkdir()
+                make(folder)
+                (base / f"{name}.done").touch()
+        return folder
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def photos(made_once):
+    """Colour photographs of mixed sizes, as SPLIT/CLASS/FILE. Do not change them."""
+    return made_once("photos", write_photos)
+
+
+@pytest.fixture(scope="session")
+def run(made_once, photos):
+    """The output folder of `imagenorm run` on `photos` at 32x32. Do not change it."""
+    if IS_LINUX_ARM:
+        pytest.skip("TFX has no wheels for Linux on Arm")
+
+    def make(folder):
+        done = command("run", photos, "--out", folder / "out", "--size", "32x32", "--epochs", 6)
+        assert done.returncode == 0, done.stderr
+        (folder / "stdout").write_text(done.stdout)
+        (folder / "stderr").write_text(done.stderr)
+
+    return made_once("run", make) / "out"

@@ -1,0 +1,137 @@
+"""Our components among the stock ones."""
+
+import glob
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import imagenorm
+from helpers import ROOT, assert_describes, encode, example, noise, put, python, skip_module_on_arm, write_records
+
+skip_module_on_arm()
+
+import tensorflow_transform as tft
+from tfx import v1 as tfx
+
+from imagenorm.tfx import ImageExampleGen, ImageTransform, create_pipeline
+from tfx_runs import imported_examples, measured, newest_artifacts, records_read, run_components
+
+IMAGES = noise(12, 32, 32, 3)
+RECORDS = [example(image=encode(image), label=index % 2) for index, image in enumerate(IMAGES)]
+
+
+def zscore(images):
+    return (images - images.mean((0, 1, 2))) / images.std((0, 1, 2))
+
+
+def test_after_import_example_gen_and_before_bulk_inferrer(tmp_path):
+    write_records(tmp_path / "data" / "a.tfrecord", RECORDS)
+    everything = tfx.proto.Input(splits=[tfx.proto.Input.Split(name=name, pattern="*") for name in ("train", "eval")])
+    examples = tfx.components.ImportExampleGen(str(tmp_path / "data"), everything)
+    found = run_components(tmp_path, [examples, ImageTransform(examples.outputs["examples"], materialize=True)])
+    assert_describes(measured(found), IMAGES)
+
+    spec = tft.TFTransformOutput(found["TransformGraph"].uri).transformed_feature_spec()
+    stored = tf.data.TFRecordDataset(glob.glob(f"{found['Examples'].uri}/Split-eval/*"), "GZIP")
+    written = tf.io.parse_example(next(iter(stored.batch(99))), spec)["image"]
+    np.testing.assert_allclose(np.sort(written, axis=0), np.sort(zscore(IMAGES), axis=0), atol=2e-6)
+
+    model = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.GlobalAveragePooling2D()])
+    imagenorm.export_model(model, found["TransformGraph"].uri, tmp_path / "models")
+    (tmp_path / "models" / "1").rename(tmp_path / "models" / "Format-Serving")
+    trained = tfx.dsl.Importer(str(tmp_path / "models"), tfx.types.standard_artifacts.Model).with_id("model")
+    bulk = tfx.components.BulkInferrer(
+        examples.outputs["examples"],
+        trained.outputs["result"],
+        data_spec=tfx.proto.DataSpec(example_splits=["eval"]),
+        model_spec=tfx.proto.ModelSpec(model_signature_name=["serve_examples"]),
+    )
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+    folder = run_components(tmp_path, [examples, trained, bulk])["InferenceResult"].uri
+    logs = map(PredictionLog.FromString, tf.data.TFRecordDataset(glob.glob(f"{folder}/*"), "GZIP").as_numpy_iterator())
+    predicted = np.concatenate([tf.make_ndarray(log.predict_log.response.outputs["predictions"]) for log in logs])
+    np.testing.assert_allclose(np.sort(predicted, axis=0), np.sort(zscore(IMAGES).mean((1, 2)), axis=0), atol=2e-6)
+
+
+def test_the_same_preprocessing_fn_in_the_stock_transform(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "pipeline")
+    for index, image in enumerate(np.concatenate([IMAGES, IMAGES[:2] // 2])):
+        put(tmp_path / "data" / ("train" if index < 12 else "val") / str(index % 2) / f"{index}.png", image)
+    examples = ImageExampleGen(tmp_path / "data")
+    stock = tfx.components.Transform(
+        examples.outputs["examples"],
+        examples.outputs["schema"],
+        preprocessing_fn="preprocessing.preprocessing_fn",
+        materialize=False,
+        disable_statistics=True,
+    )
+    graph = run_components(tmp_path, [examples, stock])["TransformGraph"].uri
+    export = tf.saved_model.load(imagenorm.export_model(tf.function(lambda x: x), graph, tmp_path / "models"))
+    served = export.signatures["serving_default"](image_bytes=tf.constant(list(map(encode, IMAGES))))["predictions"]
+    np.testing.assert_allclose(
+        served, zscore(np.clip(IMAGES, *np.percentile(IMAGES, (0.5, 99.5), (0, 1, 2)))), atol=2e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [tf.io.FixedLenFeature([], tf.string), tf.io.FixedLenFeature([1], tf.string), tf.io.VarLenFeature(tf.string)],
+    ids=["scalar", "length 1", "variable length"],
+)
+def test_every_schema_gives_the_same_statistics_and_names_a_record_without_the_image(feature, tmp_path):
+    put(tmp_path / "schema" / "schema.pbtxt", str(tft.DatasetMetadata.from_feature_spec({"image": feature}).schema))
+
+    def run(name, records):
+        write_records(tmp_path / name / "Split-train" / "shard.gz", records, "GZIP")
+        schema = tfx.dsl.Importer(str(tmp_path / "schema"), tfx.types.standard_artifacts.Schema).with_id("schema")
+        examples = imported_examples(tmp_path / name)
+        transform = ImageTransform(examples.outputs["result"], schema.outputs["result"])
+        return run_components(tmp_path, [schema, examples, transform])
+
+    assert_describes(measured(run("whole", RECORDS)), IMAGES)
+    with pytest.raises(imagenorm.ImagenormError, match=r"shard\.gz, record 12: lacks the feature 'image'"):
+        run("lacking", [*RECORDS, example(label=1)])
+
+
+def test_a_record_that_cannot_be_decoded_is_named(tmp_path):
+    write_records(
+        tmp_path / "data" / "Split-train" / "shard", [*RECORDS[:3], example(image=encode(IMAGES[0])[:99], label=1)]
+    )
+    examples = imported_examples(tmp_path / "data")
+    with pytest.raises(imagenorm.ImagenormError, match=r"shard, record 3: .*cut off"):
+        run_components(tmp_path, [examples, ImageTransform(examples.outputs["result"])])
+
+
+def test_only_the_new_span_is_read_also_over_a_rolling_window(tmp_path):
+    spans = [noise(count, 32, 32, 3, seed=count) // (day + 1) for day, count in enumerate((5, 6, 7))]
+
+    def analyse(out):
+        pipeline = create_pipeline({"data": str(tmp_path / "day-{SPAN}"), "spans": 2}, out=tmp_path / out)
+        pipeline.components = [step for step in pipeline.components if step.id.startswith("Image")]
+        tfx.orchestration.LocalDagRunner().run(pipeline)
+        return newest_artifacts(tmp_path / out)
+
+    for day, images in enumerate(spans):
+        for index, image in enumerate([*images, IMAGES[0]]):
+            put(
+                tmp_path / f"day-{day}" / ("train" if index < len(images) else "val") / str(index % 2) / f"{index}.png",
+                image,
+            )
+        found = analyse("warm")
+        assert records_read(found) == len(images)
+        assert_describes(measured(found), np.concatenate(spans[max(day - 1, 0) : day + 1]))
+    cold = analyse("cold")
+    assert (records_read(cold), measured(cold)) == (13, measured(found))
+
+
+def test_keras_3_works_when_tf_transform_is_imported_first(tmp_path):
+    code = """if True:
+        import tensorflow_transform, keras, imagenorm, numpy, sys
+        norm = imagenorm.fit(numpy.arange(24.0).reshape(2, 2, 2, 3))
+        keras.Sequential([keras.Input((2, 2, 3)), norm.layer()]).save(sys.argv[1])
+        print(keras.saving.load_model(sys.argv[1])(numpy.full((1, 2, 2, 3), 10.5))[0, 0, 0, 0].numpy())
+    """
+    assert float(python(code, tmp_path / "model.keras")) == 0

@@ -1,0 +1,47 @@
+"""Pipelines whose target is an image."""
+
+import runpy
+import shutil
+
+import numpy as np
+import tensorflow as tf
+import tifffile
+
+from helpers import ROOT, assert_describes, cli, newest_model, noise, put, skip_module_on_arm, strict_json
+
+skip_module_on_arm()
+
+
+def test_the_complex_config_beats_the_mean_target(tmp_path):
+    write_scans = runpy.run_path(ROOT / "configs" / "sample_data.py")["write_scans"]
+    write_scans(tmp_path / "data" / "complex", np.random.default_rng(0))
+    write_scans(tmp_path / "unseen", np.random.default_rng(1), count=10)
+    done = cli("run", shutil.copy(ROOT / "configs" / "complex.yaml", tmp_path), "--epochs", 3)
+    assert done.returncode == 0, done.stderr
+
+    scans, targets = np.load(tmp_path / "unseen" / "inputs.npy"), np.load(tmp_path / "unseen" / "targets.npy")
+    model = tf.saved_model.load(newest_model(tmp_path / "data" / "complex-out")).signatures
+    predicted = model["serve_pixels"](image=tf.constant(scans))["target"].numpy()
+    mean_target = np.load(tmp_path / "data" / "complex" / "targets.npy").mean(axis=0)
+    assert np.mean((predicted - targets) ** 2) < np.mean((mean_target - targets) ** 2) / 4
+    assert np.array_equal(
+        model["serving_default"](image_bytes=tf.constant([x.tobytes() for x in scans]))["target"], predicted
+    )
+    assert "Phase of the mean" in (tmp_path / "data" / "complex-out" / "report.html").read_text()
+
+
+def test_tiff_bands_to_masks_with_rotation_in_training_alone(tmp_path):
+    bands = noise(10, 12, 12, 5, dtype=np.uint16)
+    for index, image in enumerate(bands):
+        split = tmp_path / "data" / ("train" if index < 8 else "test")
+        put(split / "masks" / f"{index}.png", (image[..., 0] > 30000).astype(np.uint8))
+        (split / "images").mkdir(exist_ok=True)
+        tifffile.imwrite(split / "images" / f"{index}.tif", image, photometric="minisblack", planarconfig="contig")
+    done = cli("run", put(tmp_path / "config.yaml", "data: data\nout: out\ntrain: {epochs: 1, rotate: 30}"))
+    assert done.returncode == 0, done.stderr
+
+    assert_describes(strict_json((tmp_path / "out" / "statistics.json").read_text())["features"]["image"], bands[:8])
+    model = tf.saved_model.load(newest_model(tmp_path / "out")).signatures
+    assert model["serve_pixels"](image=tf.constant(bands))["mask"].shape == (10, 12, 12, 1)
+    served = model["preprocess"](image_bytes=tf.constant([image.tobytes() for image in bands]))["image"]
+    np.testing.assert_allclose(served, (bands - bands[:8].mean((0, 1, 2))) / bands[:8].std((0, 1, 2)), atol=2e-6)
