@@ -1,4 +1,9 @@
 import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -7,7 +12,7 @@ import filelock
 import hypothesis
 import pytest
 
-from helpers import IS_LINUX_ARM, command, write_photos
+from helpers import IS_LINUX_ARM, ROOT, command, write_photos
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -54,3 +59,24 @@ def run(made_once, photos):
         (folder / "stderr").write_text(done.stderr)
 
     return made_once("run", make) / "out"
+
+
+@pytest.fixture(scope="session")
+def installed(made_once):
+    """The `bin` folder of an environment that has the built wheel, our dependencies, and no path to the checkout."""
+
+    def make(folder):
+        shutil.copytree(ROOT / "src" / "imagenorm", folder / "source" / "src" / "imagenorm")
+        for name in ("pyproject.toml", "setup.py", "README.md"):
+            shutil.copy(ROOT / name, folder / "source")
+        pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
+        offline = ["--no-deps", "--no-index"]
+        subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "./source"], cwd=folder, check=True)
+        shutil.rmtree(folder / "source")
+        venv.create(folder / "venv", symlinks=True)
+        target = ["--python", folder / "venv" / "bin" / "python"]
+        subprocess.run([*pip, *target, "install", *offline, *folder.glob("*.whl")], check=True)
+        (packages,) = folder.glob("venv/lib/*/site-packages")
+        (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    return made_once("installed", make) / "venv" / "bin"

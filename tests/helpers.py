@@ -167,6 +167,19 @@ def write_records(path, records, compression=""):
     return path
 
 
+class FailsOnce:
+    """Pixels whose first reading fails, in whichever process."""
+
+    def __init__(self, images, marker):
+        self.images, self.marker = images, marker
+
+    def __array__(self, *_, **__):
+        if not self.marker.exists():
+            self.marker.touch()
+            raise OSError("the worker lost its disk")
+        return self.images
+
+
 def newest_model(out):
     return max((out / "serving_model").glob("[0-9]*"), key=lambda version: int(version.name))
 

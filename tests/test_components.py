@@ -1,6 +1,8 @@
 """Our components among the stock ones."""
 
 import glob
+import runpy
+import sys
 
 import keras
 import numpy as np
@@ -8,14 +10,26 @@ import pytest
 import tensorflow as tf
 
 import imagenorm
-from helpers import ROOT, assert_describes, encode, example, noise, put, python, skip_module_on_arm, write_records
+from helpers import (
+    ROOT,
+    assert_describes,
+    cli,
+    encode,
+    example,
+    newest_model,
+    noise,
+    put,
+    python,
+    skip_module_on_arm,
+    write_records,
+)
 
 skip_module_on_arm()
 
 import tensorflow_transform as tft
 from tfx import v1 as tfx
 
-from imagenorm.tfx import ImageExampleGen, ImageTransform, create_pipeline
+from imagenorm.tfx import ImageExampleGen, ImageTransform
 from tfx_runs import imported_examples, measured, newest_artifacts, records_read, run_components
 
 IMAGES = noise(12, 32, 32, 3)
@@ -42,6 +56,7 @@ def test_after_import_example_gen_and_before_bulk_inferrer(tmp_path):
     imagenorm.export_model(model, found["TransformGraph"].uri, tmp_path / "models")
     (tmp_path / "models" / "1").rename(tmp_path / "models" / "Format-Serving")
     trained = tfx.dsl.Importer(str(tmp_path / "models"), tfx.types.standard_artifacts.Model).with_id("model")
+    examples = tfx.components.ImportExampleGen(str(tmp_path / "data"), everything)
     bulk = tfx.components.BulkInferrer(
         examples.outputs["examples"],
         trained.outputs["result"],
@@ -105,26 +120,28 @@ def test_a_record_that_cannot_be_decoded_is_named(tmp_path):
         run_components(tmp_path, [examples, ImageTransform(examples.outputs["result"])])
 
 
-def test_only_the_new_span_is_read_also_over_a_rolling_window(tmp_path):
+def test_only_the_new_span_is_read_also_over_a_rolling_window(tmp_path, monkeypatch):
     spans = [noise(count, 32, 32, 3, seed=count) // (day + 1) for day, count in enumerate((5, 6, 7))]
 
-    def analyse(out):
-        pipeline = create_pipeline({"data": str(tmp_path / "day-{SPAN}"), "spans": 2}, out=tmp_path / out)
-        pipeline.components = [step for step in pipeline.components if step.id.startswith("Image")]
-        tfx.orchestration.LocalDagRunner().run(pipeline)
-        return newest_artifacts(tmp_path / out)
+    config = put(tmp_path / "config.yaml", "data: day-{SPAN}\nout: cold\nspans: 2\ntrain: {epochs: 1}\ndrift: {}")
 
     for day, images in enumerate(spans):
         for index, image in enumerate([*images, IMAGES[0]]):
-            put(
-                tmp_path / f"day-{day}" / ("train" if index < len(images) else "val") / str(index % 2) / f"{index}.png",
-                image,
-            )
-        found = analyse("warm")
-        assert records_read(found) == len(images)
-        assert_describes(measured(found), np.concatenate(spans[max(day - 1, 0) : day + 1]))
-    cold = analyse("cold")
-    assert (records_read(cold), measured(cold)) == (13, measured(found))
+            split = "train" if index < len(images) else "val"
+            put(tmp_path / f"day-{day}" / split / str(index % 2) / f"{index}.png", image)
+        if day:
+            done = cli("run", config, "--out", tmp_path / "warm")
+            assert done.returncode == 0, done.stderr
+            warm = newest_artifacts(tmp_path / "warm")
+            assert records_read(warm) == {1: 5 + 6, 2: 7}[day]
+            assert_describes(measured(warm), np.concatenate(spans[day - 1 : day + 1]))
+    assert "ImageExampleGen-1: cached" in done.stderr and "Span 2 against earlier spans:\nimage: DRIFTED" in done.stderr
+
+    monkeypatch.setattr(sys, "argv", ["", str(config)])
+    runpy.run_path(str(ROOT / "pipeline" / "local_runner.py"), run_name="__main__")
+    cold = newest_artifacts(tmp_path / "cold")
+    assert (records_read(cold), measured(cold)) == (6 + 7, measured(warm))
+    assert (newest_model(tmp_path / "cold") / "saved_model.pb").exists()
 
 
 def test_keras_3_works_when_tf_transform_is_imported_first(tmp_path):

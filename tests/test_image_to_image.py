@@ -42,6 +42,11 @@ def test_tiff_bands_to_masks_with_rotation_in_training_alone(tmp_path):
 
     assert_describes(strict_json((tmp_path / "out" / "statistics.json").read_text())["features"]["image"], bands[:8])
     model = tf.saved_model.load(newest_model(tmp_path / "out")).signatures
-    assert model["serve_pixels"](image=tf.constant(bands))["mask"].shape == (10, 12, 12, 1)
+    predicted = model["serve_pixels"](image=tf.constant(bands[8:]))["mask"].numpy()
+    assert (
+        f"Held-out mean squared error: {np.mean((predicted - (bands[8:, ..., :1] > 30000)) ** 2):.4g}\n" in done.stdout
+    )
+    strict = put(tmp_path / "config.yaml", (tmp_path / "config.yaml").read_text() + "\nevaluate: {max_error: 0.001}")
+    assert cli("run", strict).returncode == 1
     served = model["preprocess"](image_bytes=tf.constant([image.tobytes() for image in bands]))["image"]
     np.testing.assert_allclose(served, (bands - bands[:8].mean((0, 1, 2))) / bands[:8].std((0, 1, 2)), atol=2e-6)

@@ -9,6 +9,7 @@ from imagenorm import __version__
 from imagenorm.cli.console import console
 from imagenorm.errors import find_input_error
 
+_NO_ROOM = ("No space left on device", "disk is full", "Disk quota exceeded", "File too large")
 _SOURCE = "a folder, glob, manifest, .npy or .npz stack, TFRecords, or a YAML config"
 
 
@@ -153,8 +154,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _find_system_error(error: BaseException | None) -> str | None:
     while error is not None:
-        if "No space left on device" in str(error) or "disk is full" in str(error):
-            return "the disk is full. Free some space and run the same command again; earlier results are whole."
+        if any(sign in str(error) for sign in _NO_ROOM):
+            return "the disk is full, or a quota is reached. Make room and run again; earlier results are whole."
         if isinstance(error, OSError):
             return f"{error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions."
         error = error.__cause__ or error.__context__

@@ -1,5 +1,6 @@
 """Puts the report together."""
 
+import collections
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -70,9 +71,7 @@ def render(
     if measured.skipped:
         found.insert(
             0,
-            Finding(
-                f"{len(measured.skipped):,} examples were skipped", "They are listed at the end, with the reasons."
-            ),
+            Finding(f"skipped examples: {len(measured.skipped):,}", "The end of this page says which, and why."),
         )
 
     pages = jinja2.Environment(
@@ -135,9 +134,15 @@ def _section(
         "before": _thumbnails([pixels for _, pixels in before]),
         "after": _thumbnails(after) if len(after) == len(before) else None,
         "sources": [source for source, _ in before],
-        "mix": {"Sizes": survey.sizes.most_common(8), "Formats": survey.formats.most_common()} if survey else {},
+        "mix": {"Sizes": _commonest(survey.sizes), "Formats": survey.formats.most_common()} if survey else {},
         "snippets": _snippets(stored),
     }
+
+
+def _commonest(sizes: collections.Counter[str]) -> list[tuple[str, int]]:
+    shown = [item for item in sizes.most_common(7) if item[0] != "other"]
+    rest = sizes.total() - sum(count for _, count in shown)
+    return [*shown, ("other sizes", rest)] if rest else shown
 
 
 def _histograms(statistics: Statistics, fitted: Fitted | None, normalized: list[np.ndarray]) -> dict[str, str]:

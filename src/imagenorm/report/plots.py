@@ -40,8 +40,11 @@ def histogram(channels: Sequence[tuple[Array, Array]], label: str) -> str:
         width = step * np.ceil((levels[-1] - levels[0] + step) / step / _BINS)
         edges = levels[0] - step / 2 + width * np.arange(np.ceil((levels[-1] - levels[0] + step) / width) + 1)
         shares = np.histogram(values, edges, weights=counts / counts.sum() * 100)[0]
-        axes.stairs(shares, edges, label=str(index), color=_RGB[index] if len(channels) == 3 else None, linewidth=1.3)
+        axes.stairs(
+            shares, edges, label=str(index), color=_RGB[index] if len(channels) == 3 else f"C{index}", linewidth=1.3
+        )
     axes.set(xlabel=label, ylabel="% of pixels")
+    axes.ticklabel_format(axis="x", scilimits=(-2, 5))
     axes.spines[["top", "right"]].set_visible(False)
     if len(channels) > 1:
         axes.legend(

@@ -155,7 +155,8 @@ class Statistics:
         title = f"Statistics of {self.images:,} {self.dtype} images, per {self.per}"
         columns = [getattr(self, name).ravel() for name in _TABLE_COLUMNS]
         if self.per == "pixel" and self.shape:
-            title += f", shape {self.shape}"
+            title += f", shape {self.shape}" + ", as magnitudes" * self.is_complex
+            columns = [np.abs(column) if self.is_complex else column for column in columns]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # Pixels with no value at all.
                 rows = [

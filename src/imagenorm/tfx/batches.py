@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.types import artifact_utils
-from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBatchToExamplesEncoder
 from tfx_bsl.public import tfxio
 
 from imagenorm import files
@@ -32,6 +32,10 @@ def shards(examples: Any, split: str) -> list[str]:
 
 def adapter_config(schema: schema_pb2.Schema) -> tfxio.TensorAdapterConfig:
     return tfxio.TFExampleBeamRecord("tfrecords", ["imagenorm"], schema).TensorAdapterConfig()
+
+
+def to_examples(transformed: tuple[pa.RecordBatch, Any], schema: bytes) -> list[bytes]:
+    return RecordBatchToExamplesEncoder(schema_pb2.Schema.FromString(schema)).encode(transformed[0])
 
 
 class Batch(NamedTuple):

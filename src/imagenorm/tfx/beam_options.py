@@ -12,6 +12,8 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 
+from imagenorm.errors import ImagenormError
+
 _DIRECT = (None, "direct", "directrunner", "switchingdirectrunner", "fnapirunner")
 _BRINGS_CODE = ("sdk_container_image", "setup_file", "extra_packages", "requirements_file")
 
@@ -27,8 +29,16 @@ def _is_direct(options: dict[str, Any]) -> bool:
 def complete(arguments: Sequence[str], *, ship: bool = True) -> list[str]:
     """`ship` allows building a package for remote workers."""
     options, added = _options(arguments), []
+    if "dask" in (options["runner"] or "").lower():
+        raise ImagenormError(
+            "Beam's Dask runner computes only one output of a pipeline, and these steps have several. "
+            "Choose another runner."
+        )
     if _is_direct(options) and options["runner"] != "FnApiRunner":
         added.append("--runner=FnApiRunner")  # DirectRunner first tries Prism, which downloads a binary.
+    if "tfx" not in (options["beam_plugins"] or ()):
+        # Workers import it first: the older-glibc wheel of TFDV, whose coder Beam uses, loads only after TFX.
+        added.append("--beam_plugins=tfx")
     if not any(options.get(option) for option in _BRINGS_CODE):
         if _is_direct(options) or options.get("environment_type") == "LOOPBACK":
             added.append("--sdk_container_image=unused")  # Or each TFX step builds a package of TFX.

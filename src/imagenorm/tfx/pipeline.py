@@ -103,15 +103,17 @@ def components(config: Config, sources: Mapping[int, str], push_to: str, *, cach
 def _eval_config(config: Config) -> tfma.EvalConfig:
     if config.target == LABEL:
         model = tfma.ModelSpec(signature_name="serve_examples", label_key=LABEL, prediction_key=LABEL)
-        metric, name, bound = "ExactMatch", ACCURACY, {"lower_bound": {"value": config.evaluate.min_accuracy - 1e-12}}
+        metric, options = "ExactMatch", dict[str, Any](name=ACCURACY)
+        bound = {"lower_bound": {"value": config.evaluate.min_accuracy - 1e-12}}
     else:
-        # TFMA cannot decode a target that is an image, so the model scores itself.
+        # TFMA cannot decode a target that is an image, so the model scores itself. (MeanPrediction is 0 with no label.)
         model = tfma.ModelSpec(signature_name="score_examples")
-        metric, name, bound = "MeanPrediction", ERROR, {"upper_bound": {"value": config.evaluate.max_error or 1e300}}
+        metric, options = "Mean", {"name": ERROR, "feature_key_path": ["predictions"]}
+        bound = {"upper_bound": {"value": config.evaluate.max_error or 1e300}}
     model.model_type = "tf_generic"
     threshold = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(**bound))
     metrics = [
-        tfma.MetricConfig(class_name=metric, config=json.dumps({"name": name}), threshold=threshold),
+        tfma.MetricConfig(class_name=metric, config=json.dumps(options), threshold=threshold),
         tfma.MetricConfig(class_name="ExampleCount"),
     ]
     return tfma.EvalConfig(

@@ -129,6 +129,8 @@ class TransformExecutor(BeamExecutor):
             for split in splits
         }
 
+        schema = tft.TFTransformOutput(graph).transformed_metadata.schema.SerializeToString()
+
         def run() -> None:
             with self._make_beam_pipeline() as pipeline, tft_beam.Context(temp_dir=job.scratch):
                 transform_fn = pipeline | tft_beam.ReadTransformFn(graph)
@@ -140,7 +142,7 @@ class TransformExecutor(BeamExecutor):
                         transform_fn,
                     ) | f"Transform[{split}]" >> tft_beam.TransformDataset(output_record_batches=True)
                     prefix = os.path.join(artifact_utils.get_split_uri([output], split), "transformed_examples")
-                    encoded = transformed | f"Encode[{split}]" >> tft_beam.EncodeTransformedDataset()
+                    encoded = transformed[0] | f"Encode[{split}]" >> beam.FlatMap(batches.to_examples, schema)
                     _ = encoded | f"Write[{split}]" >> beam.io.WriteToTFRecord(prefix, file_name_suffix=".gz")
 
         _naming_bad_records(job.reader, _joined(parts), run)

@@ -1,5 +1,6 @@
 """Statistics as a Beam transform: each bundle keeps one running total, and the totals merge in a tree."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -94,8 +95,17 @@ class MeasureBundles(Step):
 
 
 class MergeTotals(Step):
+    """Gives no bytes if there was no data; without `or_empty`, nothing."""
+
+    def __init__(self, name: str, how: Measure, *, or_empty: bool = True) -> None:
+        super().__init__(name, how)
+        self._or_empty = or_empty
+
     def expand(self, totals: beam.PCollection) -> beam.PCollection:
-        return totals | beam.CombineGlobally(_Merge(self._name, self._how)).with_fanout(_FANOUT)
+        # Beam's own `with_fanout` needs tagged outputs, which the Dask runner would count twice.
+        merge = _Merge(self._name, self._how)
+        branches = totals | beam.Map(lambda total: (zlib.crc32(total) % _FANOUT, total)) | beam.CombinePerKey(merge)
+        return branches | beam.Values() | beam.CombineGlobally(merge).with_defaults(self._or_empty)
 
 
 class ComputeStatistics(beam.PTransform):
@@ -107,5 +117,5 @@ class ComputeStatistics(beam.PTransform):
         self._how = measure_for(spec, spec.layout or "", percentiles=True)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        total = batches | MeasureBundles("image", self._how) | MergeTotals("image", self._how)
-        return total | beam.Filter(bool) | beam.Map(storage.from_bytes)
+        total = batches | MeasureBundles("image", self._how) | MergeTotals("image", self._how, or_empty=False)
+        return total | beam.Map(storage.from_bytes)

@@ -1,0 +1,91 @@
+"""Kills, a full disk and a second run leave earlier results whole."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+
+import pytest
+
+from helpers import assert_describes, cli, contents, pillow, put, resized, skip_module_on_arm, strict_json
+
+skip_module_on_arm()
+RUNNING = 2  # ML Metadata's state of an execution.
+
+
+@pytest.fixture
+def project(photos, run, tmp_path):
+    """An earlier run's results, and data that has changed since."""
+    shutil.copytree(run, tmp_path / "out", ignore=shutil.ignore_patterns("pipeline", "metadata.sqlite"))
+    shutil.copytree(photos, tmp_path / "data")
+    put(tmp_path / "data" / "train" / "flower" / "new.png", pillow(photos / "val" / "flower" / "00.png"))
+    return tmp_path
+
+
+def arguments(project):
+    return ["run", project / "data", "--out", project / "out", "--size", "32x32", "--epochs", "1"]
+
+
+def results(out):
+    return {
+        path: data
+        for path, data in contents(out).items()
+        if not path.parts[0].startswith(("pipeline", "metadata", "."))
+    }
+
+
+def running_steps(out):
+    query = f"select Type.name from Execution join Type on Type.id = type_id where last_known_state = {RUNNING}"
+    try:
+        with sqlite3.connect(f"file:{out / 'metadata.sqlite'}?mode=ro", uri=True, timeout=0) as store:
+            return {name.rpartition(".")[2] for (name,) in store.execute(query)}
+    except sqlite3.OperationalError:
+        return set()
+
+
+def assert_finished(project, versions):
+    found = strict_json((project / "out" / "statistics.json").read_text())["features"]["image"]
+    assert_describes(found, [resized(path, (32, 32)) for path in project.glob("data/train/*/*")])
+    assert sorted(path.name for path in (project / "out" / "serving_model").iterdir()) == versions
+
+
+def test_a_kill_during_each_step_and_then_two_runs_at_once(project):
+    before = results(project / "out")
+    for step in ("ImageExampleGen", "ImageTransform", "Trainer", "Evaluator", "Pusher"):
+        line = [sys.executable, "-m", "imagenorm", *arguments(project)]
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not has_begun(project / "out" / "pipeline" / step):
+                time.sleep(0.002)
+            process.kill()
+        assert step in running_steps(project / "out")
+        assert results(project / "out") == before
+
+    line = [sys.executable, "-m", "imagenorm", *arguments(project)]
+    both = [subprocess.Popen(line, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [process.wait(600) for process in both] == [0, 0]
+    assert_finished(project, ["1", "2"])
+
+
+def has_begun(step):
+    """Whether the step has written part of its output. The Pusher is too quick to wait for that."""
+    files = (path for path in step.rglob("*") if ".system" not in path.parts and path.is_file())
+    try:
+        return step.exists() if step.name == "Pusher" else any(files)
+    except FileNotFoundError:
+        return True
+
+
+def test_a_write_that_fails_for_lack_of_room(project):
+    import resource
+
+    before, limits = results(project / "out"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, limits[1]))
+    try:
+        failed = cli(*arguments(project))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (failed.returncode, "the disk is full" in failed.stderr) == (2, True), failed.stderr
+    assert results(project / "out") == before
+    assert cli(*arguments(project)).returncode == 0
+    assert_finished(project, ["1", "2"])

@@ -1,0 +1,122 @@
+"""The report, in a real browser."""
+
+import html
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from helpers import cli, crops, needs_tfx, noise, put
+
+HOSTILE = "<img src=x onerror=alert(1)>.png"
+PHOTOS = np.array(list(crops("flower", 12, size=(40, 40))))
+
+
+@pytest.fixture
+def browser():
+    program, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
+    if not (program and driver):
+        assert not os.environ.get("CI"), "CI must have chromium and chromedriver"
+        pytest.skip("chromium and chromedriver are not on PATH, so the report was not opened in a browser")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    for flag in [
+        "headless",
+        *quiet.split(),
+        "host-resolver-rules=MAP * ~NOTFOUND",
+        *["no-sandbox"] * (os.geteuid() == 0),
+    ]:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+def test_the_page_in_chromium(browser, tmp_path):
+    for index, photo in enumerate(PHOTOS):
+        put(tmp_path / "data" / f"{index}.png", photo)
+    white = np.full_like(PHOTOS[0], 255)
+    put(tmp_path / "data" / HOSTILE, white)
+    put(tmp_path / "data" / "<script>alert(2)<" / "script>.png", b"")
+    assert cli("stats", tmp_path / "data", "--skip-bad", "--report", tmp_path / "report.html").returncode == 0
+    browser.get("about:blank")
+    browser.get_log("performance")
+    browser.get((tmp_path / "report.html").as_uri())
+
+    text, pixels = browser.find_element("tag name", "body").text, np.array([*PHOTOS, white])
+    assert all(f"{value:.8g}" in text for value in [*pixels.mean((0, 1, 2)), *pixels.std((0, 1, 2))])
+    assert HOSTILE in text and "<script>alert(2)</script>.png" in text
+    pictures = {picture.get_attribute("alt"): picture for picture in browser.find_elements("tag name", "img")}
+    assert {
+        "Histograms: Before",
+        "Histograms: After",
+        "Sample before",
+        "Sample after",
+        "Mean and std images: Std, channel 2",
+    } <= set(pictures)
+    assert all(picture.get_property("naturalWidth") > 0 for picture in pictures.values())
+    assert browser.get_log("browser") == []
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    asked = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
+    assert [url for url in asked if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    )
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def with_fill():
+    bands = 9000 + noise(12, 40, 40, 4, dtype=np.uint16) // 100
+    bands[:, :5] = 65535
+    return bands
+
+
+FINDINGS = {
+    "constant channel 2": PHOTOS * np.array([1, 1, 0], np.uint8),
+    "saturated channel": np.minimum(noise(12, 40, 40, 3) * 1.5, 255).astype(np.uint8),
+    "grey stored as colour": PHOTOS[..., [1, 1, 1]],
+    "65535 looks like an undeclared nodata value": with_fill(),
+    "mixed scales": np.concatenate([PHOTOS / 255, PHOTOS]).astype(np.float32),
+    "Nothing looks wrong": noise(12, 40, 40, 3),
+}
+
+
+@pytest.mark.parametrize("finding", FINDINGS)
+def test_a_finding_appears_where_it_is_planted(finding, tmp_path):
+    np.save(tmp_path / "a.npy", FINDINGS[finding])
+    assert cli("stats", tmp_path / "a.npy", "--report", tmp_path / "report.html").returncode == 0
+    page = (tmp_path / "report.html").read_text()
+    assert finding in page
+    assert ("Nothing looks wrong" in page) == (finding == "Nothing looks wrong")
+
+
+def test_the_report_command_writes_a_runs_page_again(run, tmp_path):
+    assert cli("report", run, "--out", tmp_path / "again.html").returncode == 0
+    first, again = (
+        path.read_text().partition("<h2>Findings")[2] for path in (run / "report.html", tmp_path / "again.html")
+    )
+    assert first == again and "<b>eval</b>" in again
+
+
+@needs_tfx
+def test_a_notebook_shows_it_through_tfxs_registry(run):
+    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.utils.capture import capture_output
+    from tfx.orchestration.experimental.interactive import visualizations
+
+    from imagenorm.tfx import ImageStatistics
+
+    artifact = ImageStatistics()
+    artifact.uri = str(run)
+    InteractiveShell.instance()
+    try:
+        with capture_output() as captured:
+            visualizations.get_registry().get_visualization(artifact.type_name).display(artifact)
+    finally:
+        InteractiveShell.clear_instance()
+    assert f"{artifact.load()['image'].mean[0]:.8g}" in html.unescape(captured.outputs[0].data["text/html"])
