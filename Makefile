@@ -9,7 +9,7 @@ VARIANT ?= $(shell $(PYTHON) -c "import platform as p; n, v = p.libc_ver(); \
 	print('older-glibc' if old else 'upstream')")
 LOCK := locks/$(VARIANT).txt
 
-.PHONY: install demo test test-heavy lint bench locks components
+.PHONY: install demo test test-heavy lint bench bench-memory locks components
 
 install: .venv/installed-$(VARIANT)
 
@@ -43,6 +43,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-memory: install
+	$(BIN)/python benchmarks/memory.py $(ARGS)
 
 components: install
 	$(BIN)/python -m imagenorm.tfx.kubeflow.plain components $(IMAGE)

@@ -2,14 +2,16 @@
 
 import argparse
 import importlib.util
-import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,28 +37,32 @@ RATIOS = [
 ]
 
 
-def time_here(contender: str, workload: str, folder: str) -> None:
-    if contender == "torch_loader":
-        import torch  # noqa: F401  Before TensorFlow, or their native libraries clash.
+def time_here(contender: str, workload: str, folder: Path, scratch: str) -> tuple[float, Any]:
+    for stream in (1, 2):  # The libraries' logs.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    tempfile.tempdir = scratch
     import contenders
     from workloads import WORKLOADS
 
-    work = getattr(contenders, contender)(WORKLOADS.get(workload), Path(folder))
+    work = getattr(contenders, contender)(WORKLOADS.get(workload), folder)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        path.read_bytes()  # So that all find the data in the page cache.
     start = time.perf_counter()
     variance = work()
     seconds = time.perf_counter() - start
     variance = variance() if callable(variance) else variance
-    print(json.dumps([seconds, None if variance is None else np.ravel(variance).tolist()]))
+    return seconds, None if variance is None else np.ravel(variance)
 
 
-def time_apart(contender: str, workload: str, folder: Path) -> tuple[float, list[float] | None]:
-    with tempfile.TemporaryDirectory() as scratch:
-        line = [sys.executable, __file__, "--one", contender, workload, str(folder)]
-        done = subprocess.run(line, capture_output=True, text=True, env={**os.environ, "TMPDIR": scratch})
-    if done.returncode:
-        print(f"{contender} failed on {workload} (exit {done.returncode}): {done.stderr[-600:]}", file=sys.stderr)
-        return float("nan"), None
-    return tuple(json.loads(done.stdout.splitlines()[-1]))
+def time_apart(contender: str, workload: str, folder: Path) -> tuple[float, Any]:
+    """In a fork of a process that has done the imports and nothing else."""
+    context = multiprocessing.get_context("forkserver")
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, context) as pool:
+        try:
+            return pool.submit(time_here, contender, workload, folder, scratch).result()
+        except Exception as error:  # A peer may run out of memory.
+            print(f"{contender} failed on {workload}: {error!r:.600}", file=sys.stderr)
+            return float("nan"), None
 
 
 def row(*cells: str) -> None:
@@ -125,10 +131,12 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", default=["jpeg", "uint8", "uint16", "float32", "small", "start"])
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--data", type=Path, default=Path("build/benchmarks"), help="where 9 GB of data are kept")
-    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.one:
-        return time_here(*options.one)
+    # PyTorch comes first, if it is there, or its native libraries clash with TensorFlow's.
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    multiprocessing.set_forkserver_preload(
+        ["torch", "contenders", "imagenorm.tfx", "imagenorm.data.fit", "imagenorm.cli.commands"]
+    )
     options.data.mkdir(parents=True, exist_ok=True)
     if set(options.workloads) - {"small", "start"}:
         compare_peers(options)

@@ -111,6 +111,13 @@ def test_every_schema_gives_the_same_statistics_and_names_a_record_without_the_i
         run("lacking", [*RECORDS, example(label=1)])
 
 
+def test_raw_records_of_a_declared_shape_keep_their_size(tmp_path):
+    write_records(tmp_path / "data" / "Split-train" / "shard", [example(image=image.tobytes()) for image in IMAGES])
+    examples = imported_examples(tmp_path / "data")
+    transform = ImageTransform(examples.outputs["result"], image=imagenorm.Image(shape=(32, 32, 3), dtype="uint8"))
+    assert_describes(measured(run_components(tmp_path, [examples, transform])), IMAGES)
+
+
 def test_a_record_that_cannot_be_decoded_is_named(tmp_path):
     write_records(
         tmp_path / "data" / "Split-train" / "shard", [*RECORDS[:3], example(image=encode(IMAGES[0])[:99], label=1)]

@@ -76,6 +76,13 @@ def test_exif_orientation(orientation, order, kind):
     assert np.array_equal(imagenorm.decode(stored), np.asarray(PIL.ImageOps.exif_transpose(opened)))
 
 
+def test_orientations_and_byte_orders_mix_in_one_batch():
+    square = PICTURE.crop((0, 0, 9, 9))
+    stored = [encode(square), *(encode(square, exif=exif(o, order)) for o in (3, 6, 8) for order in "<>")]
+    wanted = [np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(file)))) for file in stored]
+    assert np.array_equal(imagenorm.decode(stored), wanted)
+
+
 def test_exif_can_be_ignored():
     stored = encode(PICTURE, "JPEG", exif=exif(6, "<"))
     assert np.array_equal(imagenorm.decode(stored, Image(exif=False)), pillow(stored))

@@ -112,6 +112,16 @@ def test_percentiles_of_floats_keep_their_stated_bound_in_any_order(dtype, offse
     assert np.array_equal(merged(np.split(values, 8)[::-1], "channel").percentile(qs), found.percentile(qs))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_columns_are_free_of_cancellation_also_with_a_periodic_pattern(dtype):
+    steps = np.random.default_rng(0).integers(0, 16, (1, 301, 320, 1))
+    steps[:, :, ::64] += 10_000
+    found = imagenorm.statistics((steps / 8 + 1e6).astype(dtype))
+    mean, variance = exact(steps, "channel")
+    assert found.mean == pytest.approx(mean[0] / 8 + 1e6, rel=1e-15)
+    assert found.variance == pytest.approx(variance[0] / 64, rel=1e-12)
+
+
 def test_counts_pass_32_bits():
     found = of(np.array([0, 255], np.uint8).reshape(1, 1, 2, 1), "channel")
     for _ in range(45):

@@ -53,6 +53,10 @@ def test_a_faulty_manifest_names_the_cause(content, message, tmp_path):
     assert message in refusal("stats", put(tmp_path / "list.csv", content))
 
 
+def test_a_json_array_is_told_from_json_lines(tmp_path):
+    assert "line 1: is not a JSON object" in refusal("stats", put(tmp_path / "list.jsonl", '[{"path": "a.png"}]'))
+
+
 CONFIG = "data: my data/007\nlabel: no\nimage:\n  size: 32x48\ntrain: {epochs: 3, learning_rate: 1e-3}\n"
 
 

@@ -15,13 +15,16 @@ PathLike = str | os.PathLike[str]
 OUTPUT_MARKER = ".imagenorm"  # In every output folder of a run.
 
 
+_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9]+://")
+
+
 class Stamp(NamedTuple):
     size: int
     modified_ns: int
 
 
 def is_uri(path: PathLike) -> bool:
-    return re.match(r"[a-zA-Z][a-zA-Z0-9]+://", os.fspath(path)) is not None
+    return _URI.match(os.fspath(path)) is not None
 
 
 def absolute(path: PathLike, base: PathLike = "") -> str:
@@ -103,7 +106,10 @@ def open_binary(path: PathLike, *, buffered: bool = True) -> Iterator[IO[bytes]]
 
 
 def read_bytes(path: PathLike, size: int = -1) -> bytes:
-    with open_binary(path, buffered=size >= 0) as file:
+    if size < 0 and not is_uri(path):
+        with open(path, "rb", buffering=0) as local:
+            return local.read()
+    with open_binary(path) as file:
         return file.read(size)
 
 

@@ -1,6 +1,7 @@
 """Keeps stdout for results, and stderr for our own progress and warnings."""
 
 import contextlib
+import io
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ def console(*, verbose: bool) -> Iterator[TextIO]:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Or Google's client libraries ask a metadata server.
     with contextlib.ExitStack() as restore:
         out = sys.stdout
+        if isinstance(out, io.TextIOWrapper):  # A name that the terminal cannot show must not lose the results.
+            out.reconfigure(errors="backslashreplace")
         restore.enter_context(warnings.catch_warnings())
         if verbose:
             logging.basicConfig(level=logging.INFO)

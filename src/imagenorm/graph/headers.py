@@ -203,19 +203,16 @@ def _orientation(files: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
     head = read_bytes(files, start, 8)
     is_big = tf.cast(tf.equal(tf.gather(head, 0, axis=1), ord("M")), tf.int64)
 
-    def read(data: tf.Tensor, places: list[tuple[int, int]]) -> tf.Tensor:
-        return _pick_numbers(data, [[Number(*place, order) for place in places] for order in ("little", "big")], is_big)
+    def read(data: tf.Tensor, places: list[tuple[int, int]], rows: int = 1) -> tf.Tensor:
+        choices = [[Number(*place, order) for place in places] for order in ("little", "big")]
+        return _pick_numbers(data, choices, tf.gather(is_big, tf.range(tf.size(is_big) * rows) // rows))
 
     magic, offset = tf.unstack(read(head, [(2, 2), (4, 4)]), axis=1)
-    # For each entry: how many there are, then its tag and type, and its value as a short and as a long.
-    places = [
-        place
-        for at in range(2, 12 * _MAX_EXIF_ENTRIES, 12)
-        for place in ((0, 2), (at, 2), (at + 2, 2), (at + 8, 2), (at + 8, 4))
-    ]
-    entries = read(read_bytes(files, start + offset, 2 + 12 * _MAX_EXIF_ENTRIES), places)
-    count, tag, kind, short, long = tf.unstack(tf.reshape(entries, [-1, _MAX_EXIF_ENTRIES, 5]), axis=-1)
-    wanted = tf.equal(tag, _ORIENTATION_TAG) & (count > np.arange(_MAX_EXIF_ENTRIES))
+    count, entries = tf.split(read_bytes(files, start + offset, 2 + 12 * _MAX_EXIF_ENTRIES), [2, -1], axis=1)
+    # Each entry's tag and type, and its value as a short and as a long.
+    fields = read(tf.reshape(entries, [-1, 12]), [(0, 2), (2, 2), (8, 2), (8, 4)], _MAX_EXIF_ENTRIES)
+    tag, kind, short, long = tf.unstack(tf.reshape(fields, [-1, _MAX_EXIF_ENTRIES, 4]), axis=-1)
+    wanted = tf.equal(tag, _ORIENTATION_TAG) & (read(count, [(0, 2)]) > np.arange(_MAX_EXIF_ENTRIES))
     value = tf.reduce_max(tf.where(wanted, tf.where(tf.equal(kind, 4), long, short), 1), axis=1)
     return tf.where((start > 0) & tf.equal(magic, 42) & (value <= 8), value, 1)
 

@@ -73,8 +73,18 @@ def normalize(values: tf.Tensor, parameters: Parameters, spec: Normalize, layout
     else:
         result = _in_float64(values, valid, parameters, spec, layout)
     if valid is not None:
-        result = tf.where(valid, result, tf.constant(spec.fill, result.dtype))
+        result = _filled(result, values, spec)
     return to_pairs(result, layouts.channel_axis(layout) or -1) if spec.complex_pairs else result
+
+
+def _filled(result: tf.Tensor, values: tf.Tensor, spec: Normalize) -> tf.Tensor:
+    def fill() -> tf.Tensor:
+        return tf.where(is_valid(values, spec.nodata), result, tf.constant(spec.fill, result.dtype))
+
+    if spec.nodata is not None or values.dtype != tf.float32:
+        return fill()
+    # Selecting takes three times as long as the arithmetic, and a finite sum shows that there is no need.
+    return tf.cond(tf.math.is_finite(tf.reduce_sum(values)), lambda: result, fill)
 
 
 def _in_float32(values: tf.Tensor, parameters: Parameters) -> tf.Tensor:

@@ -27,7 +27,8 @@ Records = list[tuple[int, dict[str, str]]]  # Each with its line.
 
 def rows(path: str, data: Data) -> list[Row]:
     text = files.read_text(path)
-    records = _json_lines(path, text) if text.lstrip().startswith("{") else _table(path, text, data)
+    is_json = text.lstrip().startswith("{") or sniff.extension(path) in ("jsonl", "ndjson")
+    records = _json_lines(path, text) if is_json else _table(path, text, data)
     if not records:
         raise ImagenormError(f"{path}: lists no images. Add a row for each.")
     columns = list(dict.fromkeys(column for _, record in records for column in record))

@@ -10,12 +10,13 @@ import numpy as np
 
 from imagenorm import files
 from imagenorm.errors import ImagenormError
-from imagenorm.sources import arrays
+from imagenorm.sources import arrays, sniff
 from imagenorm.sources.examples import Example, Skipped, Unreadable, stable_fraction
 from imagenorm.spec import Image
 
 _ROWS_PER_CHUNK = 1024
 _STACK_PART_BYTES = 256 << 20
+_PLAIN_FILES = (".png", ".jpg", ".jpeg", ".JPEG")
 
 
 class Row(NamedTuple):
@@ -46,6 +47,12 @@ class RowChunk:
     def _read_row(self, row: Row, images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
         source = row.source
         try:
+            if not row.members and all(path.endswith(_PLAIN_FILES) for path in row.paths.values()):
+                # Opening a stack takes longer than decoding a small image.
+                stored = {name: files.read_bytes(path) for name, path in row.paths.items()}
+                if all(map(sniff.DECODED.match, stored.values())):
+                    yield Example(source, row.split, row.label, dict(stored))
+                    return
             with contextlib.ExitStack() as opened:
                 stacks = {
                     name: opened.enter_context(arrays.open_stack(path, (row.members or {}).get(name), images[name]))

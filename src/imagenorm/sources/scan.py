@@ -10,6 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from imagenorm import layout as layouts
+from imagenorm.collector import ignoring_old_objects
 from imagenorm.config import Data, Feature
 from imagenorm.errors import ImagenormError
 from imagenorm.graph.decode import Rows
@@ -150,6 +151,7 @@ def settle(scan: Scan, catalog: Catalog, run_pass: Callable[[Scan], Tally]) -> t
     return scan, tally
 
 
+@ignoring_old_objects()
 def measure(
     data: Data, catalog: Catalog, *, split: str | None = None, with_details: bool = False
 ) -> tuple[Scan, Tally]:

@@ -18,7 +18,7 @@ class Kind(enum.Enum):
 
 TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 NPY = b"\x93NUMPY"
-_DECODED = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{13}\0\0\0|RIFF....WEBP", re.DOTALL)
+DECODED = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{13}\0\0\0|RIFF....WEBP", re.DOTALL)
 _FOREIGN = re.compile(
     rb"....ftyp(avi[fs]|hei[cx]|mif1|crx )|.{128}DICM|\0\0\0\x0c(jP  |JXL )|8BPS|\xff\x0a|v/1\x01", re.DOTALL
 )
@@ -33,7 +33,7 @@ def extension(path: str) -> str:
 
 
 def is_encoded_image(head: bytes) -> bool:
-    return bool(_DECODED.match(head) or TIFF.match(head))
+    return bool(DECODED.match(head) or TIFF.match(head))
 
 
 def kind_of(path: str) -> Kind:

@@ -87,7 +87,7 @@ class Survey:
         if image.shape is None and len(shapes) == 1 and "None" not in shapes:
             shape = tuple(next(iter(shapes)).split("x"))
             found["shape"] = shape if image.layout is None or len(shape) == len(image.layout) else None
-        if image.size is None and one_size and image.is_flat:
+        if image.size is None and one_size and image.is_flat and (self.sizes or not image.shape):
             found["size"] = next(iter(self.sizes)) if len(self.sizes) == 1 else MIXED_SIZE
         return image.replace(**{option: value for option, value in found.items() if value is not None})
 

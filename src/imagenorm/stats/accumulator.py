@@ -62,7 +62,9 @@ class Accumulator:
             self._flush()
         self._pieces.append((pixels, mask))
         self._bytes += pixels.nbytes
-        if self._bytes >= _BATCH_BYTES // 2 or len(self._pieces) >= _MAX_PIECES:
+        # Counting levels costs little for each batch, so joining large ones would be a needless copy.
+        is_cheap = pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2 and self._how.per != "pixel"
+        if self._bytes >= _BATCH_BYTES // (8 if is_cheap else 2) or len(self._pieces) >= _MAX_PIECES:
             self._flush()
 
     def _continues(self, pixels: Array, mask: Array | None) -> bool:

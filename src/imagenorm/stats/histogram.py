@@ -142,10 +142,10 @@ def _of_float32(column: Array, shift: int) -> Histogram | None:
     drop = shift - _FLOAT32_SHIFT
     if drop > 23:
         return None
-    table = np.zeros(1 << (32 - drop), np.int64)
-    bits = column.view(np.uint32)
+    one = np.int32(1) if len(column) < 2**31 else np.int64(1)  # A smaller table stays in the cache.
+    table, bits = np.zeros(1 << (32 - drop), one.dtype), column.view(np.uint32)
     for start in range(0, len(bits), _BLOCK):
-        np.add.at(table, np.right_shift(bits[start : start + _BLOCK], drop, dtype=np.intp), 1)
+        np.add.at(table, np.right_shift(bits[start : start + _BLOCK], drop, dtype=np.intp), one)
     occupied = np.flatnonzero(table != 0)
     edges = (occupied << drop).astype(np.uint32).view(np.float32)
     # Subnormal values lose other bits as float64 than as float32.

@@ -144,10 +144,28 @@ def _join_limbs(sums: Array, positions: list[int]) -> Array:
 
 
 def of_floats(values: Array, valid: Array | None, *, cross: bool = False) -> FloatMoments:
-    """Two passes over each cache-sized block, in float64."""
+    """In float64, a cache-sized block at a time."""
+    if valid is None and not cross and values.dtype.kind == "f" and len(values) >= _BLOCK_VALUES:
+        pivot, residue, deviations = np.transpose([_of_long_column(column) for column in values.T])
+        return FloatMoments(_counts(values, None), pivot, residue, deviations)
     wide = np.complex128 if values.dtype.kind == "c" else np.float64
     parts = (_of_block(block.astype(wide, order=order), keep, cross) for block, keep, order in _blocks(values, valid))
     return functools.reduce(FloatMoments.merge, parts)
+
+
+def _of_long_column(column: Array) -> tuple[float, float, float]:
+    """One pass about the mean of every 64th value. That is within 8 stds of the true one, and costs 6 bits at most."""
+    pivot, total, squares = column[::64].mean(dtype=np.float64), 0.0, 0.0
+    buffer = np.empty(_BLOCK_VALUES)
+    # Dot products of short rows, for which BLAS starts no threads of its own.
+    rows, ones = buffer.reshape(-1, 1, 4096), np.ones((4096, 1))
+    for start in range(0, len(column), _BLOCK_VALUES):
+        block = column[start : start + _BLOCK_VALUES]
+        buffer[: len(block)], buffer[len(block) :] = block, pivot
+        buffer -= pivot
+        total += (rows @ ones).sum()
+        squares += (rows @ rows.swapaxes(1, 2)).sum()
+    return pivot, total / len(column), max(squares - total * total / len(column), 0.0)
 
 
 def _of_block(block: Array, valid: Array | None, cross: bool) -> FloatMoments:

@@ -17,12 +17,13 @@ from imagenorm.config import SOURCE
 from imagenorm.errors import ImagenormError
 from imagenorm.graph.decode import decode
 from imagenorm.sources import tfrecord
-from imagenorm.sources.decoding import BATCH_BYTES, BATCH_EXAMPLES
+from imagenorm.sources.decoding import BATCH_EXAMPLES
 from imagenorm.sources.tally import NAMED_FILES
 from imagenorm.spec import Image
 from imagenorm.threads import read_ahead
 
 RECORDS_READ = "records_read"
+BATCH_BYTES = 8 << 20  # Small, since Beam encodes dozens of batches just to estimate their size.
 
 
 def shards(examples: Any, split: str) -> list[str]:

@@ -64,6 +64,7 @@ def configured(data: Data, known: Tally | None, paths: list[str]) -> Configured:
         scan = Scan({name: data.feature(name) for name in keys}, for_pipeline=True)
         # Only the dtype is safe to take from the first images: the decoder refuses any other.
         is_open = any(not (image.shape or (image.size and image.channels)) for image in scan.declared.values())
-        for group in decoding.groups(itertools.islice(scan.read(chunks), None if is_open else 16)):
+        is_typed = all(image.dtype or image.depth for image in scan.declared.values())
+        for group in decoding.groups(itertools.islice(scan.read(chunks), None if is_open else 0 if is_typed else 16)):
             scan = scan.knowing(scan.survey([item for item in group if isinstance(item, Example)])[0])
     return Configured(keys, scan.images, {name: scan.features[name].normalization(scan.images[name]) for name in keys})

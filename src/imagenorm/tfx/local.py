@@ -16,6 +16,7 @@ from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 from tfx.orchestration.portable import runtime_parameter_utils
 
 from imagenorm import files
+from imagenorm.collector import ignoring_old_objects
 from imagenorm.config import Config
 from imagenorm.report.page import report_on
 from imagenorm.serving.preprocessing import Description
@@ -36,6 +37,7 @@ class Result:
     cached: list[str]
 
 
+@ignoring_old_objects()
 def run(config: Config) -> Result:
     # The Pusher copies file by file, so it pushes out of sight, and `publish` brings the version in whole.
     pushed = os.path.join(outputs.PIPELINE, "pushed")

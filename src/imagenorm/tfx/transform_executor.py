@@ -17,6 +17,7 @@ from tfx.utils import proto_utils
 from tfx_bsl.public import tfxio
 
 from imagenorm import files
+from imagenorm.collector import ignoring_old_objects
 from imagenorm.config import LABEL, MASK, SOURCE, Data, default_target
 from imagenorm.data.normalizer import Fitted, Normalizer
 from imagenorm.errors import ImagenormError, find_input_error
@@ -46,6 +47,7 @@ class _Job:
 
 
 class TransformExecutor(BeamExecutor):
+    @ignoring_old_objects()
     def Do(self, input_dict: Any, output_dict: Any, exec_properties: dict[str, Any]) -> None:
         data, artifacts = Data(**json.loads(exec_properties["options"])), input_dict["examples"]
         splits = transform_pb2.SplitsConfig(
