@@ -1,5 +1,6 @@
 """Kills, a full disk and a second run leave earlier results whole."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -50,30 +51,34 @@ def assert_finished(project, versions):
     assert sorted(path.name for path in (project / "out" / "serving_model").iterdir()) == versions
 
 
+def has_begun(step):
+    """Whether it has written part of its output. The Trainer and the Evaluator write only as they end."""
+    try:
+        if step.name in ("Trainer", "Evaluator"):
+            return step.exists()
+        return any(path.is_file() for path in (step.parent / "pushed" if step.name == "Pusher" else step).rglob("*"))
+    except FileNotFoundError:
+        return True
+
+
 def test_a_kill_during_each_step_and_then_two_runs_at_once(project):
-    before = results(project / "out")
+    before, root = results(project / "out"), project / "out" / "pipeline"
+    line = [sys.executable, "-m", "imagenorm", *arguments(project)]
     for step in ("ImageExampleGen", "ImageTransform", "Trainer", "Evaluator", "Pusher"):
-        line = [sys.executable, "-m", "imagenorm", *arguments(project)]
+        if step == "Pusher":  # It is too quick to catch, unless it hangs on a pipe halfway through its copy.
+            (model,) = root.glob("Trainer/model/*/Format-Serving/variables")
+            os.mkfifo(model / "pipe")
         with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not has_begun(project / "out" / "pipeline" / step):
-                time.sleep(0.002)
+            while process.poll() is None and not has_begun(root / step):
+                time.sleep(0.005)
             process.kill()
         assert step in running_steps(project / "out")
         assert results(project / "out") == before
+    (model / "pipe").unlink()
 
-    line = [sys.executable, "-m", "imagenorm", *arguments(project)]
     both = [subprocess.Popen(line, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [process.wait(600) for process in both] == [0, 0]
     assert_finished(project, ["1", "2"])
-
-
-def has_begun(step):
-    """Whether the step has written part of its output. The Pusher is too quick to wait for that."""
-    files = (path for path in step.rglob("*") if ".system" not in path.parts and path.is_file())
-    try:
-        return step.exists() if step.name == "Pusher" else any(files)
-    except FileNotFoundError:
-        return True
 
 
 def test_a_write_that_fails_for_lack_of_room(project):
