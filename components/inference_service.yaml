@@ -8,7 +8,7 @@ spec:
     model:
       modelFormat:
         name: tensorflow
-      runtimeVersion: 2.21.0  # No older than the TensorFlow that exported: the graph decodes WebP.
+      runtimeVersion: 2.19.1  # KServe's default is far older than the TensorFlow that exported.
       storageUri: pvc://images/photos-out/serving_model
       resources:
         requests: {cpu: "1", memory: 2Gi}

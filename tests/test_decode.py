@@ -37,6 +37,8 @@ FILES = {
     "bmp 32 bits": encode(WITH_ALPHA, "BMP"),
     "webp": encode(PICTURE, "WEBP"),
     "webp lossless": encode(PICTURE, "WEBP", lossless=True),
+    "webp animated": encode(PICTURE, "WEBP", save_all=True, append_images=[PICTURE.rotate(180)]),
+    "webp animated, alpha": encode(WITH_ALPHA, "WEBP", save_all=True, append_images=[WITH_ALPHA.rotate(180)]),
     "webp alpha": encode(WITH_ALPHA, "WEBP", lossless=True, exact=True),
 }
 
@@ -139,6 +141,7 @@ def test_depth_maps_white_to_white():
         (FILES["gif"][:-60], "cut off"),
         (FILES["bmp"][:200], "cut off"),
         (FILES["webp"][:100], "cut off"),
+        (b"RIFF\xd2\0\0\0WEBPVP8X", "cut off"),
         (encode(noise(3, 3, dtype=np.uint16)), "uint16 pixels, not uint8.*depth"),
         (encode(PICTURE, "TIFF"), "TIFF"),
         (png_declaring(60000, 60000), "60000 x 60000.*max_pixels"),

@@ -40,11 +40,12 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz")
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "WEBP", "animated GIF", "animated WEBP"])
 @settings(max_examples=150)
 @given(data=st.data())
 def test_headers_and_exif(kind, data):
-    whole = encode(PIXELS, kind, exif=EXIF)
+    frames = {"save_all": True, "append_images": [PIL.Image.fromarray(~PIXELS)]} if "animated" in kind else {}
+    whole = encode(PIXELS, kind.split()[-1], exif=EXIF, **frames)
     stored = data.draw(damaged(whole, 120) | damaged(whole))
     assert 1 <= read_headers(tf.constant([stored])).orientation.numpy().item() <= 8
     with contextlib.suppress(ImagenormError):

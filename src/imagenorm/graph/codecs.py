@@ -33,7 +33,11 @@ def gif(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:
 
 
 def webp(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:
-    return to_depth(tf.raw_ops.DecodeWebP(contents=file)[0], image)
+    # TensorFlow 2.21 overruns its buffer on an animation that does not declare alpha, so all are made to.
+    flags = tf.where(header.alpha > 0, b"\x12", tf.strings.substr(file, 20, 1))
+    file = tf.strings.join([tf.strings.substr(file, 0, 20), flags, tf.strings.substr(file, 21, -1)])
+    # With DecodeWebP in it, the graph would not load in older versions of TensorFlow Serving.
+    return to_depth(tf.raw_ops.DecodeImage(contents=file, expand_animations=True)[0], image)
 
 
 def bmp(file: tf.Tensor, header: Headers, image: Image) -> tf.Tensor:

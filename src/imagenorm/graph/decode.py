@@ -45,7 +45,7 @@ def decode(files: Any, image: Image | None = None, *, return_mask: bool = False)
     single = stored.dtype == tf.string and stored.shape.rank == 0
     try:
         pixels, mask = _stacking_decoder(image)(_as_files(stored, image))
-    except tf.errors.InvalidArgumentError as error:
+    except refusals.FAILURES as error:
         raise ImagenormError(f"An image cannot be decoded: {refusals.reason(error)}.") from None
     if single:
         pixels, mask = pixels[0], mask[0] if image.has_mask else mask

@@ -36,7 +36,7 @@ class Headers(NamedTuple):
     height: Any = 0
     width: Any = 0
     colours: Any = 3  # 1 for a grey JPEG or PNG
-    alpha: Any = 0  # Of a PNG or BMP.
+    alpha: Any = 0  # Of a PNG or BMP; and 1 for an animated WebP, which always decodes with alpha.
     dtype: Any = _UINT8  # TensorFlow's number for it; 0 for a kind of file that cannot be decoded.
     frames: Any = 1
     orientation: Any = 1
@@ -77,7 +77,8 @@ def _kinds() -> list[tuple[dict[int, bytes], Headers]]:
         *(({**bgr_masks, 14: bytes([size]), 66: b"\0\0\0\xff"}, bmp._replace(alpha=1)) for size in (56, 108, 124)),
         (bgr_masks, bmp),
         (bmp_start, Headers(Format.BMP, 1, 1, dtype=0)),
-        ({0: b"RIFF", 8: b"WEBPVP8X"}, Headers(Format.WEBP, Number(27, 3, plus=1), Number(24, 3, plus=1))),
+        ({0: b"RIFF", 8: b"WEBPVP8X"},
+         Headers(Format.WEBP, Number(27, 3, plus=1), Number(24, 3, plus=1), alpha=Number(20, 1, divisor=2, modulus=2))),
         ({0: b"RIFF", 8: b"WEBPVP8L"},
          Headers(Format.WEBP, *(Number(21, 4, divisor=at, modulus=2**14, plus=1) for at in (2**14, 1)))),
         ({0: b"RIFF", 8: b"WEBPVP8 "}, Headers(Format.WEBP, *(Number(at, 2, modulus=2**14) for at in (28, 26)))),
@@ -236,6 +237,7 @@ def read_headers(files: tf.Tensor) -> Headers:
     packed = tf.expand_dims(frame, 1) // 256 ** np.array([5, 3, 1, 0]) % 256 ** np.array([1, 2, 2, 1])
     bits, height, width, components = tf.unstack(packed, axis=1)
     undecodable = (bits > 8) | (tf.equal(fixed.format, int(Format.ARRAY)) & ~_holds_all_its_bytes(files, head, sizes))
+    undecodable |= frames > _MAX_SEGMENTS - 16  # The rest were not counted.
     return Headers(
         fixed.format,
         height + tf.minimum(fixed.height, 2**32 - fixed.height),  # A BMP's is negative if its rows run down.

@@ -8,6 +8,8 @@ import tensorflow as tf
 from imagenorm.graph.headers import Format, Headers
 from imagenorm.spec import Image
 
+# What a bad file raises. The second comes when TensorFlow's message quotes the file's bytes.
+FAILURES = (tf.errors.InvalidArgumentError, UnicodeDecodeError)
 _DTYPE_NAMES = ["unknown", *(tf.as_dtype(number).name for number in range(1, 24)), "unknown"]
 
 
@@ -59,6 +61,8 @@ def check_headers(files: tf.Tensor, headers: Headers, image: Image) -> tf.Operat
 
 def reason(error: Exception) -> str:
     """The cause in one of TensorFlow's long messages."""
+    if isinstance(error, UnicodeDecodeError):
+        return "it is cut off or damaged"
     text = getattr(error, "message", None) or str(error)
     ours = re.search(r"\[imagenorm: (.*?) \(file \d+ of the batch", text, re.DOTALL)
     if ours:

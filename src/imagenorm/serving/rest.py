@@ -37,7 +37,7 @@ def predict(signatures: Mapping[str, Any], request: Any, *, max_instances: int) 
         raise ImagenormError(f"The inputs {', '.join(columns)} differ in length. Give each instance all of them.")
     try:
         answer = signatures[name](**{key: _to_tensor(key, columns[key], spec) for key, spec in specs.items()})
-    except tf.errors.InvalidArgumentError as error:
+    except refusals.FAILURES as error:
         raise ImagenormError(f"An image cannot be used: {refusals.reason(error)}.") from None
 
     outputs = {key: _to_json(key, tensor.numpy()) for key, tensor in answer.items()}

@@ -75,7 +75,7 @@ def _decode_or_halve(examples: list[Example], images: Mapping[str, Image]) -> It
         try:
             stored = tf.constant([to_file(example.values[name], image) for example in examples], tf.string)
             rows[name] = Rows(*map(np.asarray, row_decoder(image)(stored)))
-        except (tf.errors.InvalidArgumentError, Unreadable) as error:
+        except (*refusals.FAILURES, Unreadable) as error:
             if len(examples) == 1:
                 reason = str(error) if isinstance(error, Unreadable) else refusals.reason(error)
                 yield Skipped(examples[0].source, reason if len(images) == 1 else f"{name}: {reason}")
