@@ -50,3 +50,18 @@ def test_tiff_bands_to_masks_with_rotation_in_training_alone(tmp_path):
     assert cli("run", strict).returncode == 1
     served = model["preprocess"](image_bytes=tf.constant([image.tobytes() for image in bands]))["image"]
     np.testing.assert_allclose(served, (bands - bands[:8].mean((0, 1, 2))) / bands[:8].std((0, 1, 2)), atol=2e-6)
+
+
+def test_complex64_stacks_in_and_out(tmp_path):
+    scans = (noise(12, 8, 8, 1, dtype="float32") + 1j * noise(12, 8, 8, 1, dtype="float32", seed=1)).astype("complex64")
+    for split, part in (("train", scans[:9]), ("val", scans[9:])):
+        (tmp_path / "data" / split).mkdir(parents=True)
+        np.save(tmp_path / "data" / split / "inputs.npy", part)
+        np.save(tmp_path / "data" / split / "targets.npy", part.conj() + 100j)
+    done = cli("run", tmp_path / "data", "--out", tmp_path / "out", "--epochs", 1)
+    assert done.returncode == 0, done.stderr
+    predicted = tf.saved_model.load(newest_model(tmp_path / "out")).signatures["serve_pixels"](
+        image=tf.constant(scans[9:])
+    )
+    error = np.mean(np.abs(predicted["target"].numpy() - scans[9:].conj() - 100j) ** 2)
+    assert error < 20 and f"Held-out mean squared error: {error:.4g}\n" in done.stdout
