@@ -78,7 +78,7 @@ def test_results_mirror_the_structure_and_take_one_pass():
     def elements():
         passes.append(1)
         for index, image in enumerate(IMAGES):
-            yield Pair(image, {"name": "x", "score": float(index), "box": [index, 2 * index]})
+            yield Pair(image, {"name": ["x"] * (index + 1), "score": float(index), "box": [index, 2 * index]})
 
     found = imagenorm.statistics(elements())
     assert (len(passes), found.extra["name"], found.extra["score"].mean) == (1, None, 5.5)

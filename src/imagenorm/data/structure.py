@@ -18,9 +18,10 @@ def _children(node: Any) -> list[tuple[Any, Any]] | None:
 
 
 def _is_plain_values(items: list[Any]) -> bool:
-    """A list of numbers is an array. A list of arrays is a pair, as a PyTorch loader gives it."""
+    """A list of numbers or texts is one leaf. A list of arrays is a pair, as a PyTorch loader gives it."""
     return bool(items) and all(
-        isinstance(item, numbers.Number) or (isinstance(item, list) and _is_plain_values(item)) for item in items
+        isinstance(item, numbers.Number | str | bytes) or (isinstance(item, list) and _is_plain_values(item))
+        for item in items
     )
 
 
