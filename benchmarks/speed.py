@@ -79,7 +79,7 @@ def compare_peers(options: argparse.Namespace) -> None:
         folder, truth = WORKLOADS[name].write(options.data, options.images)
         for repeat in range(options.repeats):  # In turns, so that a slow spell hits all alike.
             for contender in chosen:
-                if repeat < options.stock_repeats or not contender.startswith("stock"):
+                if not (repeat and contender in options.once):
                     took, variance = time_apart(contender, name, folder)
                     print(f"{name} {contender}: {took:.2f} s", file=sys.stderr)
                     seconds.setdefault((contender, name), []).append(took)
@@ -127,7 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--stock-repeats", type=int, default=3, help="of stock tf.Transform, which takes minutes")
+    parser.add_argument("--once", nargs="+", choices=CONTENDERS, default=[], help="slow peers to time only once")
     parser.add_argument("--workloads", nargs="+", default=["jpeg", "uint8", "uint16", "float32", "small", "start"])
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--data", type=Path, default=Path("build/benchmarks"), help="where 9 GB of data are kept")

@@ -17,6 +17,7 @@ _MANTISSA_BITS = 52
 _FLOAT32_SHIFT = 29  # Bits that float64 has beyond float32's mantissa.
 _DENSE_BITS = 22
 _BLOCK = 1 << 16
+_BYTE_ROWS = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +117,8 @@ def _count_bytes(values: Array) -> Array:
     rows, channels = values.shape
     mode = ("L", "LA", "RGB", "RGBA")[channels - 1]
     tables = np.zeros((channels, 256), np.int64)
-    for start in range(0, rows, 1 << 18):
-        block = np.ascontiguousarray(values[start : start + (1 << 18)])
+    for start in range(0, rows, _BYTE_ROWS):
+        block = np.ascontiguousarray(values[start : start + _BYTE_ROWS])
         if channels == 2:  # Pillow's LA histogram has not been the same in every version.
             tables += [np.bincount(column, minlength=256) for column in block.T]
         else:
