@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -89,13 +90,13 @@ def torch_loader(workload: Workload, folder: Path) -> Work:
 
 def apply_ours(workload: Workload, folder: Path) -> Work:
     batch = workload.dataset(folder).take(1).cache()
-    return _drain(batch.repeat(100).map(imagenorm.fit(batch), num_parallel_calls=tf.data.AUTOTUNE))
+    return _drain(batch.repeat(100).map(imagenorm.fit(batch), num_parallel_calls=os.cpu_count()))
 
 
 def apply_keras(workload: Workload, folder: Path) -> Work:
     batch, layer = workload.dataset(folder).take(1).cache(), keras.layers.Normalization()
     layer.adapt(batch)
-    return _drain(batch.repeat(100).map(layer, num_parallel_calls=tf.data.AUTOTUNE))
+    return _drain(batch.repeat(100).map(layer, num_parallel_calls=os.cpu_count()))
 
 
 def _stock_preprocessing(workload: Workload) -> Callable[[Any], Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -71,7 +72,10 @@ class Workload:
             return self.decode(tf.io.parse_example(records, {"image": tf.io.FixedLenFeature([], tf.string)})["image"])
 
         records = tf.data.TFRecordDataset(shards(folder))
-        return records.batch(64).map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(2)
+        # With the autotuner, passes often ended at 5, 10, 20 or 41 seconds, whatever their work.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return records.batch(64).map(parse, num_parallel_calls=os.cpu_count()).prefetch(2).with_options(options)
 
 
 WORKLOADS = {
