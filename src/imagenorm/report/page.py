@@ -17,6 +17,7 @@ from imagenorm.report import findings, plots
 from imagenorm.report.findings import Finding
 from imagenorm.sources import tally as tallies
 from imagenorm.sources.examples import EVAL, TRAIN
+from imagenorm.sources.survey import OTHER_SIZES
 from imagenorm.sources.tally import Tally
 from imagenorm.spec import Normalize
 from imagenorm.stats import parameters, storage
@@ -140,7 +141,7 @@ def _section(
 
 
 def _commonest(sizes: collections.Counter[str]) -> list[tuple[str, int]]:
-    shown = [item for item in sizes.most_common(7) if item[0] != "other"]
+    shown = [item for item in sizes.most_common(7) if item[0] != OTHER_SIZES]
     rest = sizes.total() - sum(count for _, count in shown)
     return [*shown, ("other sizes", rest)] if rest else shown
 
@@ -219,7 +220,7 @@ def _snippets(statistics: Statistics) -> dict[str, str]:
         return f"[{', '.join(f'{value:.9g}' for value in np.ravel(values))}]"
 
     mean, std = parameters.offset_and_scale("zscore", statistics)
-    white = {"uint8": 255, "uint16": 65535}.get(statistics.dtype, 1)
+    white = parameters.white_level(statistics.dtype)
     units = f", on a scale of 0 to 1 (stored values / {white})" if white > 1 else ""
     return {
         "Keras, on stored values": f"keras.layers.Normalization(mean={listed(mean)}, variance={listed(std**2)})",

@@ -20,11 +20,11 @@ from imagenorm.serving import preprocessing
 from imagenorm.serving.preprocessing import Description
 from imagenorm.spec import Image
 from imagenorm.stats import storage
+from imagenorm.stats.parameters import white_level
 from imagenorm.stats.statistics import Statistics
 
 _TOLERANCE = 1e-5
 _KERAS_SMALLEST_SCALE = 1e-7
-_WHITE = {"uint8": 255, "uint16": 65535}
 _PILLOW_FILTERS = {"nearest": 0, "bilinear": 2, "bicubic": 3}
 _log = logging.getLogger("imagenorm")
 
@@ -41,8 +41,7 @@ class _Source:
 
     @property
     def white(self) -> int:
-        """The stored value that is 1 in libraries that scale integers."""
-        return _WHITE.get(self.statistics.dtype, 1)
+        return white_level(self.statistics.dtype)
 
     def offset_and_scale(self) -> tuple[Any, Any]:
         """For the stacks that know only (x - offset) / scale, in float32."""

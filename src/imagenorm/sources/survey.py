@@ -17,7 +17,7 @@ from imagenorm.spec import Image
 
 MIXED_SIZE = (224, 224)
 _MAX_SIZES = 200
-_OTHER = "other"
+OTHER_SIZES = "other"
 
 
 @dataclasses.dataclass
@@ -37,8 +37,8 @@ class Survey:
     def merge(self, other: "Survey") -> "Survey":
         sizes = self.sizes + other.sizes
         for size, count in sizes.most_common()[_MAX_SIZES:]:
-            if size != _OTHER:
-                sizes[_OTHER] += count
+            if size != OTHER_SIZES:
+                sizes[OTHER_SIZES] += count
                 del sizes[size]
         merged = Survey({}, sizes, self.formats + other.formats)
         for survey in (self, other):

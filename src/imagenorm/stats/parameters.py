@@ -25,6 +25,11 @@ class Parameters(NamedTuple):
     high: Any = None
 
 
+def white_level(dtype: str) -> int:
+    """The stored value that is 1 in libraries that scale integers."""
+    return {"uint8": 255, "uint16": 65535}.get(dtype, 1)
+
+
 def measure_for(spec: Normalize, layout: str, *, percentiles: bool = False) -> Measure:
     return Measure(
         layout,
