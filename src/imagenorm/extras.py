@@ -6,6 +6,7 @@ import sys
 
 from imagenorm.errors import ImagenormError
 
+IS_LINUX_ARM = sys.platform == "linux" and platform.machine() == "aarch64"
 _MODULES = {"tfx": ["tfx"], "kubeflow": ["tfx", "kfp"], "serve": ["kserve"]}
 
 
@@ -16,7 +17,7 @@ def require(extra: str) -> None:
     if extra == "serve":
         if sys.version_info < (3, 11):
             raise ImagenormError("The serve extra needs Python 3.11 or later.")
-    elif sys.platform == "linux" and platform.machine() == "aarch64":
+    elif IS_LINUX_ARM:
         raise ImagenormError("TFX has no wheels for Linux on Arm. Run the pipeline on x86-64.")
     elif _has_older_glibc():
         remedy = f'pip install uv && uv pip install --override "$(imagenorm overrides)" "SOURCE[{extra}]"'

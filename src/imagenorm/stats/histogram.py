@@ -8,7 +8,6 @@ merging is exact and repeatable, which randomized sketches (KLL, t-digest) are n
 import dataclasses
 
 import numpy as np
-import PIL.Image
 
 from imagenorm.stats.moments import Array
 
@@ -17,7 +16,6 @@ _MANTISSA_BITS = 52
 _FLOAT32_SHIFT = 29  # Bits that float64 has beyond float32's mantissa.
 _DENSE_BITS = 22
 _BLOCK = 1 << 16
-_BYTE_ROWS = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,44 +85,6 @@ def _pooled(keys: Array, counts: Array, shift: int) -> Histogram:
     keys, counts = keys[order], counts[order]
     starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
     return Histogram(keys[starts], np.add.reduceat(counts, starts), shift)
-
-
-def is_countable(dtype: np.dtype) -> bool:
-    """Whether a histogram can keep every level of this dtype."""
-    return dtype.kind in "iub" and dtype.itemsize <= 2
-
-
-def count_levels(values: Array) -> list[tuple[Array, Array]]:
-    """Each column's distinct values and their counts, for 8- and 16-bit integers."""
-    unsigned = values.view(f"u{values.dtype.itemsize}")
-    if values.dtype.itemsize == 1 and values.shape[1] <= 4 and values.size:
-        tables = _count_bytes(unsigned)
-    else:
-        tables = np.zeros((values.shape[1], 1 << 8 * values.dtype.itemsize), np.int64)
-        for start in range(0, len(values), _BLOCK):
-            for table, column in zip(tables, unsigned[start : start + _BLOCK].T, strict=True):
-                counts = np.bincount(column)
-                table[: len(counts)] += counts
-    occupied = [np.flatnonzero(table != 0) for table in tables]
-    return [
-        (levels.astype(unsigned.dtype).view(values.dtype), table[levels])
-        for levels, table in zip(occupied, tables, strict=True)
-    ]
-
-
-def _count_bytes(values: Array) -> Array:
-    """Pillow counts bytes three times as fast as `np.bincount`, and releases the GIL."""
-    rows, channels = values.shape
-    mode = ("L", "LA", "RGB", "RGBA")[channels - 1]
-    tables = np.zeros((channels, 256), np.int64)
-    for start in range(0, rows, _BYTE_ROWS):
-        block = np.ascontiguousarray(values[start : start + _BYTE_ROWS])
-        if channels == 2:  # Pillow's LA histogram has not been the same in every version.
-            tables += [np.bincount(column, minlength=256) for column in block.T]
-        else:
-            image = PIL.Image.frombuffer(mode, (len(block), 1), block, "raw", mode, 0, 1)  # type: ignore[arg-type]
-            tables += np.reshape(image.histogram(), (channels, 256))
-    return tables
 
 
 def of_column(column: Array, shift: int = 0) -> Histogram:

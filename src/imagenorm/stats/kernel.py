@@ -9,7 +9,7 @@ import numpy as np
 from imagenorm import layout as layouts
 from imagenorm.errors import ImagenormError
 from imagenorm.spec import MAX_ACCUMULATOR_BYTES
-from imagenorm.stats import histogram, moments
+from imagenorm.stats import counting, histogram, moments
 from imagenorm.stats.histogram import Histogram
 from imagenorm.stats.moments import Array
 from imagenorm.stats.statistics import Statistics
@@ -50,7 +50,7 @@ def measure(
     if how.nodata is not None:
         valid = _both(valid, ~is_nodata(values, how.nodata))
 
-    if histogram.is_countable(values.dtype) and (how.per != "pixel" or not shape):
+    if counting.is_countable(values.dtype) and (how.per != "pixel" or not shape):
         fields = _by_counting(values, valid)
     else:
         fields, valid = _by_summing(values, valid, how, bool(shape) and how.per == "pixel", earlier)
@@ -118,10 +118,10 @@ def _both(first: Array | None, second: Array) -> Array:
 
 def _by_counting(values: Array, valid: Array | None) -> dict[str, Any]:
     if valid is None:
-        levels = histogram.count_levels(values)
+        levels = counting.count_levels(values)
     else:
         kept = (column[keep][:, None] for column, keep in zip(values.T, valid.T, strict=True))
-        levels = [histogram.count_levels(column)[0] for column in kept]
+        levels = [counting.count_levels(column)[0] for column in kept]
     return {
         "_moments": moments.of_counted_integers(levels),
         "_low": np.array([found.min() if len(found) else np.inf for found, _ in levels], np.float64),

@@ -10,7 +10,8 @@ import numpy as np
 
 from imagenorm.errors import ImagenormError
 from imagenorm.stats import moments
-from imagenorm.stats.histogram import Histogram, is_countable
+from imagenorm.stats.counting import is_countable
+from imagenorm.stats.histogram import Histogram
 from imagenorm.stats.moments import Array, Moments
 
 _TABLE_COLUMNS = ("count", "excluded", "mean", "std", "min", "max")
