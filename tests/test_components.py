@@ -118,6 +118,34 @@ def test_raw_records_of_a_declared_shape_keep_their_size(tmp_path):
     assert_describes(measured(run_components(tmp_path, [examples, transform])), IMAGES)
 
 
+def test_stock_analyzers_and_a_second_pass_beside_ours(tmp_path):
+    module = put(
+        tmp_path / "mixed.py",
+        """
+import tensorflow as tf, tensorflow_transform as tft, imagenorm
+
+def preprocessing_fn(inputs):
+    pixels = imagenorm.decode(inputs["image"], imagenorm.Image(size=32))
+    return {
+        "image": imagenorm.transform.normalize(pixels, imagenorm.Normalize(clip=(5, 95))),
+        "tags": tft.compute_and_apply_vocabulary(inputs["tags"], vocab_filename="tags"),
+        "label": tft.scale_to_z_score(tf.cast(inputs["label"], tf.float32)),
+    }
+""",
+    )
+    tags = [[b"any", b"even"][: 2 - index % 2] for index in range(12)]
+    records = [example(image=encode(image), label=i, tags=tags[i]) for i, image in enumerate(IMAGES)]
+    write_records(tmp_path / "data" / "Split-train" / "shard", records)
+    examples = imported_examples(tmp_path / "data")
+    transform = ImageTransform(examples.outputs["result"], preprocessing_fn=str(module))
+    graph = tft.TFTransformOutput(run_components(tmp_path, [examples, transform])["TransformGraph"].uri)
+    assert graph.vocabulary_by_name("tags") == [b"any", b"even"]
+    outputs = graph.transform_features_layer()(tf.io.parse_example(records, graph.raw_feature_spec()))
+    clipped = np.clip(IMAGES, *np.percentile(IMAGES, (5, 95), (0, 1, 2)))
+    np.testing.assert_allclose(outputs["image"], zscore(clipped), atol=2e-6)
+    np.testing.assert_allclose(np.ravel(outputs["label"]), (np.arange(12) - 5.5) / np.arange(12).std(), atol=2e-6)
+
+
 def test_a_record_that_cannot_be_decoded_is_named(tmp_path):
     write_records(
         tmp_path / "data" / "Split-train" / "shard", [*RECORDS[:3], example(image=encode(IMAGES[0])[:99], label=1)]

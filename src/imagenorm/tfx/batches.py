@@ -23,7 +23,8 @@ from imagenorm.spec import Image
 from imagenorm.threads import read_ahead
 
 RECORDS_READ = "records_read"
-BATCH_BYTES = 8 << 20  # Small, since Beam encodes dozens of batches just to estimate their size.
+_STORED_BYTES = 8 << 20  # Records are copied several times, which is faster in small pieces.
+_DECODED_BYTES = 28 << 20  # The graph costs milliseconds a call; over 32 MB, glibc maps fresh pages for each batch.
 
 
 def shards(examples: Any, split: str) -> list[str]:
@@ -57,7 +58,7 @@ class ReadBatches(beam.DoFn):
 
     def __init__(self, schema: schema_pb2.Schema, images: Mapping[str, Image], decoded_bytes: int) -> None:
         self._schema, self._images = schema.SerializeToString(), dict(images)
-        self._size = max(1, min(BATCH_EXAMPLES, BATCH_BYTES // decoded_bytes))
+        self._size = max(1, min(BATCH_EXAMPLES, _DECODED_BYTES // decoded_bytes))
         self._required = sorted({*images, *(feature.name for feature in schema.feature if feature.HasField("shape"))})
 
     def process(self, part: tfrecord.Part) -> Iterator[pa.RecordBatch]:
@@ -76,7 +77,7 @@ class ReadBatches(beam.DoFn):
                 )
             records[number] = record
             size += len(record)
-            if len(records) >= self._size or size >= BATCH_BYTES:
+            if len(records) >= self._size or size >= _STORED_BYTES:
                 yield self._parse(decoder, part.path, records)
                 records, size = {}, 0
         if records:

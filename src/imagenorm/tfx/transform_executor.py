@@ -32,6 +32,7 @@ from imagenorm.tfx import analyzer_cache, batches, inputs
 from imagenorm.tfx.beam_options import BeamExecutor
 from imagenorm.transform.analyzer import Measured
 from imagenorm.transform.preprocessing import Configured, Custom
+from imagenorm.transform.sizes import estimate_without_encoding
 from imagenorm.transform.trace import Trace, trace
 from imagenorm.usercode import UserCode
 
@@ -115,6 +116,7 @@ class TransformExecutor(BeamExecutor):
             _ = measured.total | f"StoreTotal[{index}]" >> beam.Map(
                 lambda total, path: files.write(path, total), stored[measured.key]
             )
+        estimate_without_encoding(pipeline)
         result = pipeline.run()
         result.wait_until_finish()
         counters = result.metrics().query(MetricsFilter().with_name(batches.RECORDS_READ))["counters"]

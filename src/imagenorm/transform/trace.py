@@ -14,7 +14,7 @@ from imagenorm.graph.decode import DecodeCall
 from imagenorm.spec import Image
 from imagenorm.transform.mapper import NormalizeCall
 
-_UNKNOWN_SIZE_BYTES = 4 << 20
+_UNKNOWN_SIZE_BYTES = 12 << 20  # A photograph of four megapixels.
 
 
 @dataclasses.dataclass(frozen=True)
