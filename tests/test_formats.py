@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import imagenorm
 from helpers import ROOT, assert_describes, cli, encode, image_stats, put, refusal
+from imagenorm import files
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
 # What the fixtures were made from. The run trained on all eight, and evaluated on two others.
@@ -50,3 +51,10 @@ def test_a_runs_output(tmp_path):
 def test_a_later_format_and_missing_arrays_are_refused(change, message, tmp_path):
     document = json.loads((FIXTURES / "uint8.json").read_text()) | change
     assert message in refusal("stats", put(tmp_path / "a.json", json.dumps(document)))
+
+
+def test_a_file_with_the_longest_name_can_be_saved(tmp_path):
+    path = tmp_path / f"{'n' * 250}.json"
+    files.write(path, "whole")
+    assert path.read_text() == "whole"
+    assert list(tmp_path.iterdir()) == [path]

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -142,16 +143,28 @@ def make_folder(path: PathLike) -> None:
             gfile.makedirs(path)
 
 
+def partial_path(folder: PathLike) -> str:
+    """A hidden, unused name in `folder`, for what is still being written."""
+    return os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+
+
+def remove_partial(folder: str) -> None:
+    """What a killed run left."""
+    for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
+        if re.fullmatch(r"\.(.*\.)?[0-9a-f]{32}\.partial", entry.name):
+            (shutil.rmtree if entry.is_dir() else os.remove)(entry.path)
+
+
 def write(path: PathLike, content: str | bytes) -> None:
     """Replaces a file in one step: a reader finds the old content or the new, never a part."""
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
-    folder, name = os.path.split(os.fspath(path))
+    folder = os.path.dirname(os.fspath(path))
     make_folder(folder)
     if is_uri(path):  # An object appears when its upload is complete.
         with _gfile() as gfile, gfile.GFile(path, "wb") as file:
             file.write(data)
         return
-    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.partial")
+    partial = partial_path(folder)
     try:
         with open(partial, "wb") as file:
             file.write(data)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 
 from imagenorm import files
@@ -40,7 +39,7 @@ def next_version(base: str) -> Iterator[tuple[str, str]]:
     if files.is_uri(base):  # Object stores cannot rename; servers wait for saved_model.pb.
         yield final, final
         return
-    scratch = os.path.join(base, f".{uuid.uuid4().hex}.partial")
+    scratch = files.partial_path(base)
     try:
         yield scratch, final
         os.rename(scratch, final)

@@ -53,13 +53,9 @@ def run(config: Config) -> Result:
         found, cached = _run_steps(pipeline)
         metrics = read_metrics(found["evaluation"].uri)
         statistics, graph = found["statistics"].uri, found["transform_graph"].uri
-        report, model = report_on(statistics, metrics), None
-        if found["pushed_model"].custom_properties["pushed"].int_value:
-            model = outputs.publish(
-                out, statistics=statistics, graph=graph, model=found["pushed_model"].uri, report=report
-            )
-        else:
-            files.write(os.path.join(out, outputs.HELD_BACK), report)
+        model = found["pushed_model"].uri if found["pushed_model"].custom_properties["pushed"].int_value else None
+        report = report_on(statistics, metrics)
+        model = outputs.publish(out, statistics=statistics, graph=graph, model=model, report=report)
         shutil.rmtree(os.path.join(out, pushed), ignore_errors=True)
     finally:
         lock.release()

@@ -4,8 +4,6 @@ import contextlib
 import ctypes
 import os
 import re
-import shutil
-import uuid
 
 from imagenorm import files
 from imagenorm.errors import ImagenormError
@@ -46,10 +44,17 @@ def claim_location(out: str) -> str:
     return out
 
 
-def publish(out: str, *, statistics: str, graph: str, model: str, report: str) -> str:
-    """Copies a run's artifacts into `out`. Each appears in one step; returns the model's folder."""
+def publish(out: str, *, statistics: str, graph: str, model: str | None, report: str) -> str | None:
+    """Copies a run's artifacts into `out`. Each appears in one step; returns the model's folder.
+
+    Without a model, earlier results stay, and only the report of why it was held back is added.
+    """
+    if model is None:
+        files.write(os.path.join(out, HELD_BACK), report)
+        return None
     base = os.path.join(out, SERVING_MODEL)
-    _remove_partial(out, base)
+    files.remove_partial(out)
+    files.remove_partial(base)
     current = versions.newest(base)
     if current is None or _fingerprint(current) != _fingerprint(model):
         with versions.next_version(base) as (scratch, current):
@@ -76,28 +81,21 @@ def _fingerprint(model: str) -> bytes:
     return files.read_bytes(os.path.join(model, "fingerprint.pb"))
 
 
-def _remove_partial(*folders: str) -> None:
-    """What a killed run left."""
-    for folder in filter(os.path.isdir, folders):
-        for entry in os.scandir(folder):
-            if re.fullmatch(r"\.(.*\.)?[0-9a-f]{32}\.partial", entry.name):
-                (shutil.rmtree if entry.is_dir() else os.remove)(entry.path)
-
-
 def _replace_folder(source: str, destination: str) -> None:
     if files.is_uri(destination):
         files.copy_folder(source, destination)
         return
-    scratch = os.path.join(os.path.dirname(destination), f".{uuid.uuid4().hex}.partial")
+    parent = os.path.dirname(destination)
+    scratch = files.partial_path(parent)
     try:
         files.copy_folder(source, scratch)
         if not os.path.exists(destination):
             os.rename(scratch, destination)
         elif not _exchange(scratch, destination):
-            os.rename(destination, f"{scratch}.{uuid.uuid4().hex}.partial")
+            os.rename(destination, files.partial_path(parent))
             os.rename(scratch, destination)
     finally:
-        _remove_partial(os.path.dirname(destination))
+        files.remove_partial(parent)
 
 
 def _exchange(first: str, second: str) -> bool:

@@ -39,7 +39,7 @@ def create_pipeline(
 def local_pipeline(config: Config, push_to: str) -> Pipeline:
     if not config.out:
         raise ImagenormError("The pipeline needs an output folder. Pass --out, or set `out` in the config.")
-    config = config.replace(target=config.target or discover(config).default_target())
+    config = with_target(config)
     out = outputs.claim(config.out or "", config.data)
     root = os.path.join(out, outputs.PIPELINE)
     # A step for each span lets TFX's cache answer for the old ones.
@@ -54,6 +54,11 @@ def local_pipeline(config: Config, push_to: str) -> Pipeline:
         metadata_connection_config=metadata.sqlite_metadata_connection_config(os.path.join(out, outputs.METADATA)),
         beam_pipeline_args=beam_options.complete(config.beam_pipeline_args),
     )
+
+
+def with_target(config: Config) -> Config:
+    """The Evaluator's metric depends on the target, so it is settled before any step runs."""
+    return config.replace(target=config.target or discover(config).default_target())
 
 
 def components(config: Config, sources: Mapping[int, str], push_to: str, *, cache_dir: str | None) -> list[Any]:

@@ -15,7 +15,7 @@ from imagenorm.sources.catalog import discover
 from imagenorm.stats import storage
 from imagenorm.stats.compare import by_channel
 from imagenorm.tfx import outputs
-from imagenorm.tfx.pipeline import components, read_metrics
+from imagenorm.tfx.pipeline import components, read_metrics, with_target
 
 _SHOWN_CHANNELS = 16
 
@@ -37,11 +37,9 @@ def publish(
     """Leaves in `output` what `imagenorm run` leaves in its folder."""
     is_pushed = files.exists(os.path.join(pushed_model, "saved_model.pb"))
     numbers = _show(statistics, report, read_metrics(evaluation)) | {"pushed": float(is_pushed)}
-    if output and is_pushed:
-        page = files.read_text(report)
-        outputs.publish(output, statistics=statistics, graph=transform_graph, model=pushed_model, report=page)
-    elif output:
-        files.write(os.path.join(output, outputs.HELD_BACK), files.read_bytes(report))
+    if output:
+        model, page = pushed_model if is_pushed else None, files.read_text(report)
+        outputs.publish(output, statistics=statistics, graph=transform_graph, model=model, report=page)
     return numbers
 
 
@@ -56,10 +54,9 @@ def measure(data: str, options: str, *, statistics: str, report: str) -> dict[st
 
 def fit(data: str, options: str, *, transform_graph: str, statistics: str, report: str) -> dict[str, float]:
     """The first two steps of `imagenorm run`, with no orchestrator and no metadata store."""
-    config = parse_config(options or "{}", "config", data=data)
+    config = with_target(parse_config(options or "{}", "config", data=data))
     homes = {"transform_graph": transform_graph, "statistics": statistics}
     made: dict[str, list[Any]] = {}
-    config = config.replace(target=config.target or discover(config).default_target())
     with tempfile.TemporaryDirectory() as scratch:
         for component in components(config, {0: data}, scratch, cache_dir=None)[:2]:
             for key, channel in component.outputs.items():
