@@ -1,5 +1,6 @@
 """Streams TFRecords as small Arrow batches. The stock source would hold them all on the local runner."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from imagenorm.sources import tfrecord
 from imagenorm.sources.decoding import BATCH_EXAMPLES
 from imagenorm.sources.tally import NAMED_FILES
 from imagenorm.spec import Image
-from imagenorm.threads import read_ahead
+from imagenorm.threads import map_ahead
 
 RECORDS_READ = "records_read"
 _STORED_BYTES = 8 << 20  # Records are copied several times, which is faster in small pieces.
@@ -62,12 +63,14 @@ class ReadBatches(beam.DoFn):
         self._required = sorted({*images, *(feature.name for feature in schema.feature if feature.HasField("shape"))})
 
     def process(self, part: tfrecord.Part) -> Iterator[pa.RecordBatch]:
-        for batch in read_ahead(self._batches(part)):
+        for batch in self._batches(part):
             beam.metrics.Metrics.counter("imagenorm", RECORDS_READ).inc(len(batch.numbers))
             yield batch.records
 
     def _batches(self, part: tfrecord.Part) -> Iterator[Batch]:
-        decoder = ExamplesToRecordBatchDecoder(self._schema)
+        return map_ahead(functools.partial(self._parse, part.path), self._groups(part))
+
+    def _groups(self, part: tfrecord.Part) -> Iterator[dict[int, bytes]]:
         records: dict[int, bytes] = {}
         size = 0
         for number, record in tfrecord.read(part):
@@ -78,18 +81,19 @@ class ReadBatches(beam.DoFn):
             records[number] = record
             size += len(record)
             if len(records) >= self._size or size >= _STORED_BYTES:
-                yield self._parse(decoder, part.path, records)
+                yield records
                 records, size = {}, 0
         if records:
-            yield self._parse(decoder, part.path, records)
+            yield records
 
-    def _parse(self, decoder: Any, path: str, records: dict[int, bytes]) -> Batch:
+    def _parse(self, path: str, records: dict[int, bytes]) -> Batch:
+        decoder = ExamplesToRecordBatchDecoder(self._schema)
         try:
             batch = Batch(path, list(records), decoder.DecodeBatch(list(records.values())))
         except RuntimeError as error:
             if len(records) > 1:
                 for number, record in records.items():
-                    self._parse(decoder, path, {number: record})
+                    self._parse(path, {number: record})
             raise ImagenormError(
                 f"{path}, record {next(iter(records))}: is not a tf.Example of this schema ({error})."
             ) from None
