@@ -69,6 +69,13 @@ def row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def ratio(slow: list[float], fast: list[float]) -> str:
+    """Of the medians; in brackets, the least and the greatest within a round."""
+    rounds = [one / other for one, other in zip(slow, fast, strict=False)]
+    spread = f" ({min(rounds):.1f} to {max(rounds):.1f})" if len(rounds) > 1 else ""
+    return f"{statistics.median(slow) / statistics.median(fast):.2f}×{spread}"
+
+
 def compare_peers(options: argparse.Namespace) -> None:
     from workloads import WORKLOADS
 
@@ -91,7 +98,7 @@ def compare_peers(options: argparse.Namespace) -> None:
         row(CONTENDERS[contender], *(f"{medians[contender, name]:.1f}{errors[contender, name]}" for name in names))
     for slow, fast in RATIOS:
         if {slow, fast} <= set(chosen):
-            ratios = (f"{medians[slow, name] / medians[fast, name]:.2f}×" for name in names)
+            ratios = (ratio(seconds[slow, name], seconds[fast, name]) for name in names)
             row(f"{CONTENDERS[slow]} ÷ {CONTENDERS[fast]}", *ratios)
 
 
