@@ -12,7 +12,8 @@ from imagenorm.graph import channels, codecs, refusals, resize, tracing
 from imagenorm.graph.headers import Format, Headers, read_headers
 from imagenorm.spec import Image
 
-_PARALLEL_FILES = 8
+_PARALLEL_FILES = 8  # Each may be far larger than its result.
+_PARALLEL_PLAIN_FILES = 256  # These are their result, so they take no more memory.
 _FILE_DTYPES = ("uint8", "uint16")
 _CODECS = {Format.JPEG: codecs.jpeg, Format.PNG: codecs.png, Format.GIF: codecs.gif, Format.BMP: codecs.bmp,
            Format.WEBP: codecs.webp, Format.ARRAY: codecs.array, Format.RAW: codecs.raw}  # fmt: skip
@@ -160,7 +161,7 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
 
         axes = len(image.pixel_layout)
         columns = [(image.pixel_dtype, image.pixel_channels), (tf.int32, axes), (tf.bool, 1)]
-        pixels, shapes, *mask = _concatenate(decode_one, count, columns[: 2 + image.has_mask])
+        pixels, shapes, *mask = _concatenate(decode_one, count, columns[: 2 + image.has_mask], _PARALLEL_FILES)
         sizes, depths = tf.split(shapes, [axes - 1, 1], axis=1)
         unfit = ~refusals.among(tf.squeeze(depths, 1), channels.convertible_counts(image))
         message = f"it has <depth> channels, not {image.pixel_channels}; check channels and layout"
@@ -182,7 +183,7 @@ def _decode_each(files: tf.Tensor, image: Image) -> Rows:
         def decode_one(index: tf.Tensor) -> list[tf.Tensor]:
             return [tf.reshape(read(tf.gather(files, index)), [-1, image.pixel_channels])]
 
-        (pixels,) = _concatenate(decode_one, count, [(image.pixel_dtype, image.pixel_channels)])
+        (pixels,) = _concatenate(decode_one, count, [(image.pixel_dtype, image.pixel_channels)], _PARALLEL_PLAIN_FILES)
         return Rows(pixels, tf.cast(tf.stack([headers.height, headers.width], axis=1), tf.int32), _no_mask())
 
     # A batch that needs nothing but its codec skips the branches of the full loop, which cost more than a
@@ -208,7 +209,7 @@ def _no_mask() -> tf.Tensor:
 
 
 def _concatenate(
-    make: Callable[[tf.Tensor], list[tf.Tensor]], count: tf.Tensor, columns: list[tuple[Any, int]]
+    make: Callable[[tf.Tensor], list[tf.Tensor]], count: tf.Tensor, columns: list[tuple[Any, int]], at_once: int
 ) -> list[tf.Tensor]:
     """Joins the matrices that `make(index)` gives, whose dtypes and widths `columns` lists.
 
@@ -219,7 +220,7 @@ def _concatenate(
         return index + 1, *(array.write(index, part) for array, part in zip(arrays, make(index), strict=True))
 
     empty = [tf.TensorArray(dtype, count, infer_shape=False, element_shape=[None, width]) for dtype, width in columns]
-    _, *arrays = tf.while_loop(lambda index, *_: index < count, step, (0, *empty), parallel_iterations=_PARALLEL_FILES)
+    _, *arrays = tf.while_loop(lambda index, *_: index < count, step, (0, *empty), parallel_iterations=at_once)
     return [array.concat() for array in arrays]
 
 
