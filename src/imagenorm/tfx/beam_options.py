@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any
 
+import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
 
@@ -70,13 +71,23 @@ def _source_package() -> str:
     return shutil.make_archive(root, "gztar", folder, os.path.basename(root))
 
 
+class _OptionsWithViews(PipelineOptions):
+    """Beam parses all flags again for each view, hundreds of times a pipeline. Views are live, so one is enough."""
+
+    view_as = functools.lru_cache(maxsize=64)(PipelineOptions.view_as)
+
+
 class BeamExecutor(BaseBeamExecutor):
     """Applies `complete`, also in a pipeline that the user built."""
 
     def __init__(self, context: Any = None) -> None:
         context = context or self.Context()
         context.beam_pipeline_args = complete(context.beam_pipeline_args or [])
+        context.make_beam_pipeline_fn = context.make_beam_pipeline_fn or self._new_pipeline
         super().__init__(context)
+
+    def _new_pipeline(self) -> beam.Pipeline:
+        return beam.Pipeline(options=_OptionsWithViews(self._beam_pipeline_args))
 
     def _worker_hint(self) -> int:
         options = _options(self._beam_pipeline_args)
