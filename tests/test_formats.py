@@ -32,10 +32,14 @@ def test_a_saved_normalizer():
     assert np.array_equal(norm.statistics["image"].percentile(30), np.percentile(IMAGES, 30, (0, 1, 2)))
 
 
-def test_a_runs_output(tmp_path):
+def unpack_run(folder):
     with tarfile.open(FIXTURES / "run.tar.xz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
-            put(tmp_path / member.name, archive.extractfile(member).read())
+            put(folder / member.name, archive.extractfile(member).read())
+
+
+def test_a_runs_output(tmp_path):
+    unpack_run(tmp_path)
     assert_describes(image_stats(tmp_path), IMAGES)
     np.testing.assert_allclose(imagenorm.load(tmp_path)(IMAGES), ZSCORES, atol=1e-6)
     assert cli("report", tmp_path).returncode == 0
@@ -51,6 +55,24 @@ def test_a_runs_output(tmp_path):
 def test_a_later_format_and_missing_arrays_are_refused(change, message, tmp_path):
     document = json.loads((FIXTURES / "uint8.json").read_text()) | change
     assert message in refusal("stats", put(tmp_path / "a.json", json.dumps(document)))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("statistics.json", "a statistics file"),
+        ("profile.json", "the profile of a run"),
+        ("transform_graph/imagenorm.json", "the description of a transform graph"),
+    ],
+)
+def test_a_whole_file_of_another_kind_is_named_and_not_called_damaged(name, kind, tmp_path):
+    unpack_run(tmp_path)
+    with pytest.raises(imagenorm.ImagenormError, match=f"is {kind}, not a saved normalizer"):
+        imagenorm.load(tmp_path / name)
+
+
+def test_a_normalizer_is_not_taken_for_statistics():
+    assert "is a saved normalizer, not a statistics file" in refusal("stats", FIXTURES / "normalizer.json")
 
 
 def test_a_file_with_the_longest_name_can_be_saved(tmp_path):

@@ -187,7 +187,7 @@ def load(path: files.PathLike) -> Normalizer:
                 f"{path}: holds no {FILE_NAME}. Give a saved normalizer, or the output folder of a run."
             )
         path = found[0]
-    return storage.read_document(path, "a saved normalizer", Normalizer._parse)
+    return storage.read_document(path, storage.Kind.NORMALIZER, Normalizer._parse)
 
 
 def _as_tensor(leaf: Any) -> Any:

@@ -44,7 +44,7 @@ class Description:
             fields = {field.name: document[field.name] for field in dataclasses.fields(cls)}
             return cls(**{**fields, "images": {key: Image(**image) for key, image in fields["images"].items()}})
 
-        return storage.read_document(os.path.join(folder, FILE_NAME), "the description of a transform graph", parse)
+        return storage.read_document(os.path.join(folder, FILE_NAME), storage.Kind.DESCRIPTION, parse)
 
     @property
     def served_keys(self) -> list[str]:

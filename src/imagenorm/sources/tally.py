@@ -102,7 +102,7 @@ class Tally:
                 document["passed_over"],
             )
 
-        return storage.read_document(path, "the profile of a run", parse)
+        return storage.read_document(path, storage.Kind.PROFILE, parse)
 
 
 def _merged(ours: Mapping[str, _Mergeable], theirs: Mapping[str, _Mergeable]) -> dict[str, _Mergeable]:

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import enum
 import hashlib
 import io
 import json
@@ -27,6 +28,18 @@ _INLINE_VALUES = 1024
 _MAX_HISTOGRAM_BYTES = 16 << 16
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError,
            EOFError, zlib.error, zipfile.BadZipFile)  # fmt: skip
+
+
+class Kind(enum.Enum):
+    """A kind of JSON file: a key that only it has, what to call it, and how to use it."""
+
+    STATISTICS = "features", "a statistics file", "Give it to `imagenorm stats`, or load a run's output folder"
+    NORMALIZER = "normalizer", "a saved normalizer", "Read it with `imagenorm.load`"
+    PROFILE = "surveys", "the profile of a run", "Give the run's output folder"
+    DESCRIPTION = "needs", "the description of a transform graph", "Give the graph's folder to `imagenorm.load`"
+
+    def __init__(self, key: str, title: str, use: str) -> None:
+        self.key, self.title, self.use = key, title, use
 
 
 class Arrays:
@@ -168,7 +181,7 @@ def write_document(path: files.PathLike, document: Mapping[str, Any], arrays: Ar
     files.write(path, to_text(document))
 
 
-def read_document(path: files.PathLike, what: str, parse: Any) -> Any:
+def read_document(path: files.PathLike, kind: Kind, parse: Any) -> Any:
     """Returns `parse(document, arrays)`, and turns any sign of damage into one clear error."""
     text = files.read_text(path)
     try:
@@ -177,6 +190,9 @@ def read_document(path: files.PathLike, what: str, parse: Any) -> Any:
             raise ImagenormError(
                 f"{path}: has format {document['format']!r}, and this version reads {FORMAT}. Upgrade imagenorm."
             )
+        for other in Kind:
+            if other.key in document and kind.key not in document:
+                raise ImagenormError(f"{path}: is {other.title}, not {kind.title}. {other.use}.")
         arrays = Arrays()
         if "arrays" in document:
             beside = os.path.join(os.path.dirname(path), os.path.basename(document["arrays"]))
@@ -188,7 +204,7 @@ def read_document(path: files.PathLike, what: str, parse: Any) -> Any:
         raise
     except _DAMAGE as error:
         raise ImagenormError(
-            f"{path}: is not {what}, or is damaged ({type(error).__name__}: {str(error)[:120]}). Write it again."
+            f"{path}: is not {kind.title}, or is damaged ({type(error).__name__}: {str(error)[:120]}). Write it again."
         ) from None
 
 
@@ -242,4 +258,4 @@ class StatisticsFile:
 
     @classmethod
     def load(cls, path: files.PathLike) -> "StatisticsFile":
-        return read_document(path, "a statistics file", cls.parse)
+        return read_document(path, Kind.STATISTICS, cls.parse)
