@@ -1,5 +1,5 @@
 PYTHON ?= python3
-IMAGE ?= imagenorm:0.2.0
+IMAGE ?= imagenorm:0.3.0
 BIN := .venv/bin
 UV := .uv/bin/uv
 
@@ -9,7 +9,7 @@ VARIANT ?= $(shell $(PYTHON) -c "import platform as p; n, v = p.libc_ver(); \
 	print('older-glibc' if old else 'upstream')")
 LOCK := locks/$(VARIANT).txt
 
-.PHONY: install demo test test-fast test-heavy test-systems docs lint bench bench-memory bench-serving locks components
+.PHONY: install demo test test-fast test-heavy test-systems docs gallery lint bench bench-memory bench-serving locks components
 
 install: .venv/installed-$(VARIANT)
 
@@ -40,23 +40,24 @@ test-heavy: install
 	grep -v '^keras==' $(LOCK) | $(UV) pip install --quiet --python .venv --constraint - --group heavy
 	$(BIN)/pytest -m heavy $(ARGS)
 
-# Needs Go, and `minio` on PATH (conda-forge's minio-server).
+# Needs Linux, Go, `ip`, and `minio` on PATH (conda-forge's minio-server). Prism and Beam's workers listen on every
+# interface, so the tests run in a network namespace of their own, which has loopback alone.
+PRIVATE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 test-systems: install build/tools/prism
 	$(UV) pip install --quiet --python .venv --constraint $(LOCK) --group systems
-	PATH="$(CURDIR)/build/tools:$$PATH" $(BIN)/pytest -m systems $(ARGS)
+	PATH="$(CURDIR)/build/tools:$$PATH:/usr/sbin" $(PRIVATE) $(BIN)/pytest -m systems $(ARGS)
 
-# Prism has no option to listen on loopback alone, so its one address is changed before it is built.
-BEAM = github.com/apache/beam/sdks/v2@v$(shell sed -n 's/^apache-beam==\([0-9.]*\).*/\1/p' $(LOCK) | tail -1)
-build/tools/prism:
-	rm -rf build/tools/beam && mkdir -p build/tools && go mod download $(BEAM)
-	cp -r --no-preserve=mode "$$(go env GOMODCACHE)/$(BEAM)" build/tools/beam
-	cd build/tools/beam && sed -i 's/Sprintf(":%d", port)/Sprintf("127.0.0.1:%d", port)/' \
-		go/pkg/beam/runners/prism/internal/jobservices/server.go && go build -o ../prism ./go/cmd/prism
-	rm -rf build/tools/beam
+BEAM_VERSION = $(shell sed -n 's/^apache-beam==\([0-9.]*\).*/\1/p' $(LOCK) | tail -1)
+build/tools/prism: $(LOCK)
+	GOBIN="$(CURDIR)/build/tools" go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$(BEAM_VERSION)
+	@touch $@
 
 docs: install
 	$(UV) pip install --quiet --python .venv --constraint $(LOCK) --group docs
 	$(BIN)/mkdocs build --strict --site-dir build/manual
+
+gallery: install
+	$(BIN)/python configs/fields/pictures.py docs/fields
 
 lint: install
 	$(BIN)/ruff check .
@@ -65,7 +66,6 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(UV) pip install --quiet --python .venv --constraint $(LOCK) --group bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-memory: install
@@ -75,7 +75,7 @@ bench-serving: install
 	$(BIN)/python benchmarks/serving.py
 
 components: install
-	$(BIN)/python -m imagenorm.tfx.kubeflow.plain components $(IMAGE)
+	$(BIN)/python -m imagenorm.tfx.kubeflow.standalone components $(IMAGE)
 
 COMPILE := $(UV) pip compile pyproject.toml --quiet --all-extras --group dev --no-annotate --python-version 3.10 \
 	--universal --custom-compile-command "make locks"

@@ -21,6 +21,10 @@ nav:
   - index.md
   - install.md
   - tutorial.md
-  - How to: [sources.md, scans.md, tasks.md, pretrained.md, predict.md, report.md, serving.md, deployment.md, components.md, recipes.md]
-  - Reference: [config.md, inputs.md, normalize.md, api.md, formats.md, performance.md, glossary.md]
-  - architecture.md
+  - Measure: [measure.md, sources.md, scans.md]
+  - feeding.md
+  - Normalize for your field: [fields.md, pretrained.md]
+  - Use in TFX: [training.md, components.md]
+  - Deploy: [serving.md, deployment.md]
+  - anywhere.md
+  - Reference: [config.md, inputs.md, normalize.md, api.md, performance.md, architecture.md]

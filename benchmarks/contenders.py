@@ -128,7 +128,8 @@ def image_transform(workload: Workload, folder: Path) -> Work:
 
     stored = {"size": workload.shape[:2], "channels": 3} if workload.is_jpeg else {"shape": workload.shape}
     image = imagenorm.Image(dtype=workload.dtype, **stored)
-    run = _execute(lambda *channels: ImageTransform(*channels, image=image), folder)
+    lean = {"materialize": False, "disable_statistics": True}
+    run = _execute(lambda *channels: ImageTransform(*channels, image=image, **lean), folder)
     return lambda: run()["statistics"].load()["image"].variance
 
 

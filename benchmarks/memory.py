@@ -11,9 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 from photographs import kept
-from processes import command, row
+from processes import Cost, command, python, row
 
 _SIDE, _TILE = 30_000, 512
+_FIT_A_CHAIN = """
+import sys, imagenorm
+chain = imagenorm.Chain(imagenorm.steps.Decibels(), imagenorm.Normalize())
+imagenorm.fit(sys.argv[1], chain, image=imagenorm.Image(size=224))
+"""
 
 
 def write_parquet(folder: Path, photos: Path, count: int) -> None:
@@ -41,9 +46,9 @@ def main() -> None:
     data = parser.parse_args().data.resolve()
     photos = kept(data / "photos", lambda folder: photographs.write(folder, 4000))
 
-    def compare(title: str, write: Callable[..., None], count: int, verb: str, *flags: object, file: str = "") -> None:
+    def compare(title: str, write: Callable[..., None], count: int, run: Callable[[Path], Cost]) -> None:
         folders = (kept(data / f"{write.__name__}-{n}", functools.partial(write, count=n)) for n in (count, 10 * count))
-        small, large = (command(verb, folder / file, *flags) for folder in folders)
+        small, large = map(run, folders)
         row(title, f"{small.peak / 1e6:,.0f} MB", f"{large.peak / small.peak - 1:+.0%}")
 
     def files(folder: Path, count: int) -> None:
@@ -57,21 +62,17 @@ def main() -> None:
 
     row("", "peak", "at ten times the data")
     row(*["---"] * 3)
-    compare("`stats`, 2,000 photographs", files, 2000, "stats")
-    compare("`stats`, a Parquet file of 2,000 photographs", parquet, 2000, "stats", file="a.parquet")
-    compare("`stats --per pixel`, 2,000 photographs of 512×512", squares, 2000, "stats", "--per", "pixel")
-    compare(
-        "`run`, 1,000 photographs at 64×64, one epoch",
-        files,
-        1000,
-        "run",
-        "--out",
-        "{new}",
-        "--epochs",
-        1,
-        "--size",
-        64,
-    )
+    stats = functools.partial(command, "stats")
+    compare("`stats`, 2,000 photographs", files, 2000, stats)
+    compare("`stats`, a Parquet file of 2,000 photographs", parquet, 2000, lambda folder: stats(folder / "a.parquet"))
+    compare("`stats --per pixel`, 2,000 photographs of 512×512", squares, 2000, lambda at: stats(at, "--per", "pixel"))
+    fit = functools.partial(python, "-c", _FIT_A_CHAIN)
+    compare("`fit` of decibels and then a z-score, 400 photographs at 224×224", files, 400, fit)
+    for title, way in (("`dataset`", "first_epoch"), ("`dataset(cache=True)`", "cached_epoch")):
+        feed = functools.partial(python, Path(__file__).with_name("feeding.py"), way)
+        compare(f"{title}, 1,000 photographs at 224×224", files, 1000, lambda at, feed=feed: feed(at, "{new}/result"))
+    run = functools.partial(command, "run", "--out", "{new}", "--epochs", 1, "--size", 64)
+    compare("`run`, 1,000 photographs at 64×64, one epoch", files, 1000, run)
     scene = command("stats", kept(data / "scene", write_scene), "--max-pixels", _SIDE**2)
     row(
         f"`stats`, a tiled GeoTIFF of 30,000×30,000×4 uint16, in {scene.seconds:.0f} s",

@@ -43,9 +43,16 @@ def write(folder: Path, count: int, sizes: list[tuple[int, int]] = _SIZES, suffi
 
 
 def link(folder: Path, source: Path, count: int) -> None:
-    """That many of the files under `source`, over again if it has fewer."""
+    """That many of the files under `source`, over again if it has fewer. A repeat gets other last bytes.
+
+    Otherwise a run would leave it out of the validation set, as a copy of a training image.
+    """
     paths = sorted(path for path in source.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
     order = np.random.default_rng(0).permutation(len(paths))
     for index, number in zip(range(count), itertools.cycle(order)):
         (folder / "ab"[index % 2]).mkdir(exist_ok=True)
-        os.symlink(paths[number].resolve(), folder / "ab"[index % 2] / f"{index}.jpg")
+        path = folder / "ab"[index % 2] / f"{index}.jpg"
+        if index < len(paths):
+            os.symlink(paths[number].resolve(), path)
+        else:
+            path.write_bytes(paths[number].read_bytes() + str(index).encode())

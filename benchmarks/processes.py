@@ -1,10 +1,8 @@
 """Times a whole process, as a user waits for it. Linux only."""
 
-import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 # Started from this small process, since a child's peak begins at its parent's size.
@@ -23,22 +21,19 @@ class Cost(NamedTuple):
     error: float | None = None  # The worst relative error of a channel's variance.
 
 
-def python(*arguments: object, path: Path | None = None, code: int = 0) -> Cost:
-    """`path` holds the imagenorm to import. `{new}` in an argument stands for an empty folder."""
-    environment = os.environ | ({"PYTHONPATH": str(path)} if path else {})
+def python(*arguments: object, code: int = 0) -> Cost:
+    """`{new}` in an argument stands for an empty folder."""
     with tempfile.TemporaryDirectory() as new, tempfile.NamedTemporaryFile("r") as result:
         line = [str(argument).replace("{new}", new) for argument in arguments]
-        done = subprocess.run(
-            [sys.executable, "-c", _WATCH, result.name, *line], env=environment, capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, "-c", _WATCH, result.name, *line], capture_output=True, text=True)
         seconds, peak, status = map(float, result.read().split())
     if status != code:
         sys.exit(f"{' '.join(line)} failed:\n{done.stderr[-3000:]}")
     return Cost(seconds, peak)
 
 
-def command(*arguments: object, path: Path | None = None, code: int = 0) -> Cost:
-    return python("-m", "imagenorm", *arguments, path=path, code=code)
+def command(*arguments: object, code: int = 0) -> Cost:
+    return python("-m", "imagenorm", *arguments, code=code)
 
 
 def row(*cells: str) -> None:

@@ -1,11 +1,14 @@
 # From the top of the checkout:
-#   docker build -f components/Dockerfile -t imagenorm:0.2.0 .                          the pipeline's steps
-#   docker build -f components/Dockerfile -t imagenorm-worker:0.2.0 --target worker .   Beam's workers
+#   docker build --platform linux/amd64 -f components/Dockerfile -t imagenorm:0.3.0 .
+# That is the image of the pipeline's steps. Add `--target worker` for Beam's workers, and
+# `--build-arg PACKAGES='tensorflow[and-cuda]'` for a step with a GPU. TFX has no wheels for Linux on Arm.
 FROM python:3.13-trixie AS build
 WORKDIR /source
 RUN pip install --no-cache-dir "uv>=0.9" && python -m venv /opt/venv
 COPY locks/upstream.txt .
 RUN uv pip sync --no-cache --compile-bytecode --python /opt/venv upstream.txt
+ARG PACKAGES
+RUN set -f; [ -z "$PACKAGES" ] || uv pip install --no-cache --compile-bytecode --python /opt/venv -c upstream.txt $PACKAGES
 COPY pyproject.toml setup.py README.md ./
 COPY src src
 RUN uv pip install --no-cache --compile-bytecode --python /opt/venv --no-deps --no-build-isolation .
@@ -22,6 +25,8 @@ USER 1000
 FROM base AS worker
 COPY --from=apache/beam_python3.13_sdk:2.78.0 --chown=1000 /opt/apache/beam /opt/apache/beam
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+# Beam's boot program writes to folders that Dataflow mounts as root.
+USER root
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
 FROM base

@@ -60,7 +60,7 @@ deploymentSpec:
           \ the keys of an imagenorm config.\"\"\"\n    from imagenorm.tfx.kubeflow\
           \ import steps\n\n    metrics.metadata.update(steps.measure(data, config,\
           \ statistics=statistics.path, report=report.path))\n\n"
-        image: imagenorm:0.2.0
+        image: imagenorm:0.3.0
 pipelineInfo:
   name: image-statistics
 root:

@@ -67,7 +67,7 @@ deploymentSpec:
           \n    paths = {\"transform_graph\": transform_graph.path, \"statistics\"\
           : statistics.path, \"report\": report.path}\n    metrics.metadata.update(steps.fit(data,\
           \ config, **paths))\n\n"
-        image: imagenorm:0.2.0
+        image: imagenorm:0.3.0
 pipelineInfo:
   name: image-transform
 root:

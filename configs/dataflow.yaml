@@ -12,4 +12,4 @@ beam_pipeline_args:
   - --project=YOUR_PROJECT
   - --region=us-central1
   - --temp_location=gs://YOUR_BUCKET/tmp
-  - --sdk_container_image=YOUR_REGISTRY/imagenorm-worker:0.2.0  # The Dockerfile's `worker` target.
+  - --sdk_container_image=YOUR_REGISTRY/imagenorm-worker:0.3.0  # The Dockerfile's `worker` target.

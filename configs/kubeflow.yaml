@@ -9,3 +9,8 @@ kubeflow:
   cpu: 4
   memory_gb: 16
   volume: images:/data
+  retries: 2
+  steps:
+    Trainer:  # The image needs CUDA's libraries for this.
+      accelerator: nvidia.com/gpu
+      tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]

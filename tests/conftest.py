@@ -16,7 +16,7 @@ import filelock
 import hypothesis
 import pytest
 
-from helpers import IS_LINUX_ARM, ROOT, command, write_photos
+from helpers import IS_LINUX_ARM, ROOT, command, unoptimized_graphs, write_photos
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -41,7 +41,9 @@ def pytest_collection():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"run", "warm"} & set(getattr(item, "fixturenames", ())) or item.name in RUNS_A_PIPELINE:
+        if {"run", "warm"} & set(getattr(item, "fixturenames", ())) or getattr(
+            item, "originalname", ""
+        ) in RUNS_A_PIPELINE:
             item.add_marker(pytest.mark.pipeline)
     # The slow files first, so that no worker is left with one at the end.
     slow = {item.path for item in items if item.get_closest_marker("pipeline")}
@@ -124,7 +126,18 @@ def warm(installed):
             yield line[-1]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_outside_home(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def unoptimized():
+    with unoptimized_graphs():
+        yield
+
+
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """Keeps what the product caches out of the user's home."""
+    """Gives the test an empty cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -1,6 +1,8 @@
 """Runs the code in the manual, and checks what it gives against NumPy."""
 
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import keras
@@ -11,7 +13,7 @@ import tensorflow as tf
 import tifffile
 from scipy import ndimage
 
-from helpers import ROOT, assert_describes, cli, encode, needs_tfx, noise, put, resized, strict_json
+from helpers import ROOT, assert_describes, cli, encode, needs_tfx, noise, put, python, resized, strict_json
 from imagenorm import Image, Normalize, config
 
 Dataset = tf.data.Dataset
@@ -47,12 +49,23 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_every_page_with_code_is_run_and_every_link_leads_somewhere():
     with_code = {page.name for page in PAGES if blocks(page.read_text())}
-    assert with_code == {"README.md", "recipes.md", "normalize.md", "components.md", "pretrained.md", "tutorial.md"}
+    assert with_code == {
+        "README.md",
+        "feeding.md",
+        "measure.md",
+        "serving.md",
+        "anywhere.md",
+        "normalize.md",
+        "components.md",
+        "pretrained.md",
+        "tutorial.md",
+    }
     for page in PAGES:
-        for target, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):
+        for target, _, anchor in re.findall(r"\]\(([^)#]*)(#([^)]+))?\)", page.read_text()):
+            target = target or page.name
             assert (page.parent / target).exists(), (page.name, target)
             if anchor:
-                headings = re.findall(r"^## (.*)", (page.parent / target).read_text(), re.MULTILINE)
+                headings = re.findall(r"^###? (.*)", (page.parent / target).read_text(), re.MULTILINE)
                 assert anchor in [heading.lower().replace("`", "").replace(" ", "-") for heading in headings], page.name
 
 
@@ -73,7 +86,8 @@ def test_the_sample_config_loads(tmp_path):
     (text,) = blocks((ROOT / "docs" / "config.md").read_text(), "yaml")
     assert config.load_config(put(tmp_path / "a.yaml", text)).normalize.clip == (0.5, 99.5)
     put(tmp_path / "timm/resnet18.a1_in1k/config.json", RECIPE)
-    for text in (text for page in PAGES for text in blocks(page.read_text(), "yaml")):
+    pages = [page for page in PAGES if page.name != "fields.md"]  # test_fields.py runs its configs on their files.
+    for text in (text for page in pages for text in blocks(page.read_text(), "yaml")):
         assert config.load_config(put(tmp_path / "a.yaml", text)).data.startswith(str(tmp_path))
 
 
@@ -87,8 +101,20 @@ def test_the_page_on_pretrained_models():
 
 def test_training_on_a_folder(photos):
     Path("photos").symlink_to(photos)
-    images, labels = joined(execute("docs/recipes.md", "Train on")["train_batches"])
+    images, labels = joined(execute("docs/feeding.md", "Train on")["train_batches"])
     assert images.shape == (80, 32, 32, 3) and labels.sum() == 40 and abs(images.std() - 1) < 1e-4
+
+
+def test_two_lines_replace_the_loader_of_keras(photos):
+    Path("photos").symlink_to(photos)
+    script, two_lines = blocks((ROOT / "docs/feeding.md").read_text().split("\n## Replace")[1].split("\n## ")[0])
+    theirs, ours = {}, {}
+    exec(script, theirs)
+    exec(re.sub(r"(?m)^train = .*\n", two_lines, script), ours)
+    assert np.isfinite(ours["model"].history.history["loss"]).all()
+    (our_images, our_labels), (images, labels) = joined(ours["train"]), joined(theirs["train"])
+    assert our_images.shape == images.shape and sorted(our_labels) == sorted(labels)
+    assert all(abs(our_images[our_labels == n].mean() - images[labels == n].mean()) < 1 for n in (0, 1))
 
 
 def test_the_tutorial_prints_what_the_commands_print():
@@ -103,7 +129,7 @@ def test_the_tutorial_prints_what_the_commands_print():
         assert [
             x for x in printed.splitlines() if x != "..." and x not in (done.stderr + done.stdout).splitlines()
         ] == []
-    assert len(quick) == 3
+    assert len(quick) == 2
 
 
 def test_the_readme():
@@ -127,7 +153,7 @@ def test_mean_images_and_unit_ranges():
 
     train, test = pairs(200, 0), pairs(100, 1)
     given = {name: Dataset.from_tensor_slices(data).batch(100) for name, data in (("train", train), ("test", test))}
-    found = execute("docs/recipes.md", "Subtract", **given)
+    found = execute("docs/feeding.md", "Subtract", **given)
     for side, name in enumerate(("input_mean", "target_mean")):
         mean = train[side].mean(0, np.float64)
         np.testing.assert_allclose(found[name], mean, rtol=1e-13)
@@ -138,7 +164,7 @@ def test_mean_images_and_unit_ranges():
 
 
 def test_a_whole_dataset():
-    names = execute("docs/recipes.md", "Measure")
+    names = execute("docs/measure.md", "Measure a whole")
     found = names["found"]
     assert (found.sum, found.mean, found.variance, found.std, found.min, found.max) == (45, 4.5, 8.25, 8.25**0.5, 0, 9)
     np.testing.assert_allclose(
@@ -149,7 +175,7 @@ def test_a_whole_dataset():
 def test_loaders():
     last, first = noise(8, 600, 800, 3), noise(3, 3, 224, 224, dtype="float32")
     loaders = [[{"image": images, "landmarks": np.zeros((len(images), 68, 2))}] * 2 for images in (last, first)]
-    found = execute("docs/recipes.md", "Mean and std", loader=loaders[0], tensor_loader=loaders[1])
+    found = execute("docs/measure.md", "Mean and std", loader=loaders[0], tensor_loader=loaders[1])
     np.testing.assert_allclose(found["last"].std, [last[..., channel].std() for channel in range(3)], rtol=1e-12)
     np.testing.assert_allclose(found["arguments"]["mean"], first.mean((0, 2, 3), np.float64), rtol=1e-12)
     np.testing.assert_allclose(found["arguments"]["std"], first.std((0, 2, 3), np.float64), rtol=1e-12)
@@ -166,7 +192,7 @@ def test_rotated_pairs(tmp_path):
             yield (tf.image.resize(np.asarray(x), (256, 256)),) * 2
 
     first, again = (
-        list(execute("docs/recipes.md", "Rotate", generate=generate)["rotated"].as_numpy_iterator()) for _ in range(2)
+        list(execute("docs/feeding.md", "Rotate", generate=generate)["rotated"].as_numpy_iterator()) for _ in range(2)
     )
     assert np.array_equal(first, again)
     angles = []
@@ -183,7 +209,7 @@ def test_each_examples_maximum():
     features, labels = k * [1, 1, 1], k * [-1, -1]
     rows = Dataset.from_tensor_slices((features, labels)).batch(5)
     windows = keras.utils.timeseries_dataset_from_array(features, labels, 4, batch_size=5)
-    found = execute("docs/recipes.md", "Add each", rows=rows, windows=windows)
+    found = execute("docs/feeding.md", "Add each", rows=rows, windows=windows)
     (x, y), (steps, step_labels) = joined(found["raised_rows"]), joined(found["raised_windows"])
     assert np.array_equal(x, 2 * features) and np.array_equal(y, 0 * labels)
     assert np.array_equal(steps, [2 * features[i : i + 4] for i in range(9)]) and np.array_equal(
@@ -195,13 +221,52 @@ def test_serving_ones_own_model():
     images = noise(4, 32, 32, 3)
     files = tf.constant(list(map(encode, images)))
     model = tf.function(lambda x: x[:, 0, 0, :2])
-    found = execute("docs/recipes.md", "Serve", files=Dataset.from_tensors(files), model=model)
+    found = execute("docs/serving.md", "Serve a model", files=Dataset.from_tensors(files), model=model)
     scores = ((images - images.mean((0, 1, 2))) / images.std((0, 1, 2)))[:, 0, 0, :2]
     answer = tf.saved_model.load(found["version"]).signatures["serving_default"](image_bytes=files)
     np.testing.assert_allclose(
         answer["probabilities"], np.exp(scores) / np.exp(scores).sum(1, keepdims=True), atol=1e-6
     )
     assert answer["label"].numpy().tolist() == [[b"cat", b"dog"][best] for best in scores.argmax(1)]
+
+
+@pytest.fixture
+def tutorials_folder(run, photos):
+    shutil.copytree(run, "out", ignore=shutil.ignore_patterns("pipeline"))
+    Path("photos").symlink_to(photos / "val")
+    return put(Path("photo.jpg"), (photos / "val/temple/01.jpeg").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        pytest.param("ONNX", marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="onnxruntime needs 3.11")),
+        "LiteRT",
+        "NumPy",
+        "Check a client",
+    ],
+)
+def test_the_page_on_running_anywhere(heading, tutorials_folder):
+    section = (ROOT / "docs/anywhere.md").read_text().split(f"\n## {heading}")[1].split("\n## ")[0]
+    for line in re.findall(r"(?m)^imagenorm (export out .*)", section):
+        assert cli(*line.split()).returncode == 0
+    found = execute("docs/anywhere.md", heading)
+    served = tf.saved_model.load("out/serving_model/1").signatures
+    request = tf.constant([tutorials_folder.read_bytes()])
+    if heading == "NumPy":
+        np.testing.assert_allclose(found["pixels"], served["preprocess"](request)["image"][0], atol=1e-5)
+    elif heading == "Check a client":
+        put(Path("client.py"), Path("client.py").read_text().replace("64", "32"))
+        assert cli("check", "out", "client.py").stdout.splitlines()[0] in section
+    else:
+        probabilities = found.get("answer", found)["probabilities"]
+        np.testing.assert_allclose(probabilities, served["serving_default"](request)["probabilities"], atol=1e-3)
+
+
+@pytest.mark.heavy
+def test_the_example_for_pytorch(tutorials_folder):
+    (code,) = (block for block in blocks((ROOT / "docs/anywhere.md").read_text()) if "DataLoader" in block)
+    assert python(code + "print(list(next(iter(batches))[0].shape))").strip() == "[24, 3, 32, 32]"
 
 
 def test_the_page_on_normalizing():

@@ -15,7 +15,11 @@ import tensorflow as tf
 import imagenorm
 from helpers import IS_LINUX_ARM, ROOT, noise, put
 
-MODULES = ["imagenorm", *([] if IS_LINUX_ARM else ["imagenorm.transform", "imagenorm.tfx", "imagenorm.tfx.kubeflow"])]
+MODULES = [
+    "imagenorm",
+    "imagenorm.steps",
+    *([] if IS_LINUX_ARM else ["imagenorm.transform", "imagenorm.tfx", "imagenorm.tfx.kubeflow"]),
+]
 HOMES = {name: module for module in MODULES for name in importlib.import_module(module).__all__}
 PUBLIC = {name: getattr(importlib.import_module(module), name) for name, module in HOMES.items()}
 

@@ -1,4 +1,4 @@
-"""A method, a format, a source and a task, each added by one definition and its row, from files to an answer."""
+"""A step, a format, a source and a task, each added by one definition and its row, from files to an answer."""
 
 import dataclasses
 
@@ -8,24 +8,46 @@ import tensorflow as tf
 
 import imagenorm
 from helpers import cli, needs_tfx, newest_model, noise, put
-from imagenorm.core import methods
+from imagenorm import Chain, Normalize
 from imagenorm.formats import arrays
 from imagenorm.formats import table as formats
 from imagenorm.formats.pixels import Pixels
 from imagenorm.formats.protocol import Format
+from imagenorm.graph.columns import column
 from imagenorm.sources import entries
 from imagenorm.sources import table as sources
 from imagenorm.sources.labels import Labels
 from imagenorm.sources.protocol import Listing, Source
-from imagenorm.tasks import table as tasks
-from imagenorm.tasks.protocol import Task, column
+from imagenorm.steps.chain import STEPS
+from imagenorm.steps.protocol import Step
+from imagenorm.targets import table as tasks
+from imagenorm.tasks.protocol import Task
 
 
-class MidRange:
-    needs, takes_complex = methods.Needs.EXTREMES, False
+class Root(Step):
+    def apply(self, xp, values, constants, channel_axis):
+        return xp.sqrt(values)
 
-    def offset_and_scale(self, totals):
-        return (totals.min + totals.max) / 2, (totals.max - totals.min) / 2
+    def inverse(self, xp, values, constants, channel_axis):
+        return values * values
+
+
+def test_a_step_fits_saves_loads_inverts_and_is_served(tmp_path, monkeypatch):
+    monkeypatch.setitem(STEPS, "root", Root)
+    images = noise(12, 4, 4, 3)
+    roots = np.sqrt(images.astype(np.float64))
+    expected = (roots - roots.mean((0, 1, 2))) / roots.std((0, 1, 2))
+
+    imagenorm.fit(iter(images), Chain(Root(), Normalize())).save(tmp_path / "norm.json")  # One pass is enough.
+    norm = imagenorm.load(tmp_path / "norm.json")
+    np.testing.assert_allclose(norm(images), expected, atol=3e-7)
+    np.testing.assert_allclose(norm.layer()(images), expected, atol=3e-7)
+    np.testing.assert_allclose(norm.inverse(norm(images)), images, atol=1e-4)
+
+    version = imagenorm.export_model(tf.function(lambda x: x), norm, tmp_path / "model", image=imagenorm.Image(size=4))
+    served = tf.saved_model.load(version).signatures["serving_default"]
+    files = [tf.io.encode_png(image).numpy() for image in images]
+    np.testing.assert_allclose(served(image_bytes=files)["predictions"], expected, atol=3e-7)
 
 
 def read_toy(file, image):
@@ -45,14 +67,14 @@ def list_playlist(found, location):
 
 
 class YesOrNo(Task):
-    def actual(self, stored):
+    def true_targets(self, stored):
         return column(stored["label"]) == "yes"
 
-    def study(self, batches, options):
+    def fit_target(self, batches, options):
         return dataclasses.replace(self.target, facts={"usual": bool(np.concatenate(list(batches)).mean() > 0.5)})
 
     def encode(self, stored, transformed):
-        return tf.cast(self.actual(stored), tf.float32)[:, None]
+        return tf.cast(self.true_targets(stored), tf.float32)[:, None]
 
     def loss(self, name, activation):
         return "mse"
@@ -60,7 +82,7 @@ class YesOrNo(Task):
     def head(self, output, activation):
         return {"yes": output[:, 0] > 0.5}
 
-    def trivial(self, actual):
+    def baseline_prediction(self, actual):
         return {"yes": tf.fill(tf.shape(actual), self.target.facts["usual"])}
 
     def score(self, served, actual):
@@ -70,9 +92,9 @@ class YesOrNo(Task):
 @needs_tfx
 @pytest.mark.pipeline
 def test_all_four_in_one_run(tmp_path, monkeypatch):
-    monkeypatch.setitem(methods.METHODS, "midrange", MidRange())
+    monkeypatch.setitem(STEPS, "root", Root)
     monkeypatch.setitem(
-        tasks.TASKS, "yes_or_no", tasks.Row(f"{__name__}:YesOrNo", tasks.Reads.LABEL, "agreement", True)
+        tasks.TASKS, "yes_or_no", tasks.TaskRow(f"{__name__}:YesOrNo", tasks.TargetKind.LABEL, "agreement", True)
     )
     toy, playlist = (
         Format("TOY", b"TOY!", ("toy",), read_toy),
@@ -82,12 +104,14 @@ def test_all_four_in_one_run(tmp_path, monkeypatch):
     for index, image in enumerate(images):
         put(tmp_path / f"{index}.toy", b"TOY!" + image.tobytes())
     put(tmp_path / "all.playlist", "\n".join(f"{['no', 'yes'][i % 2]}={i}.toy" for i in range(40)))
-    keys = "data: all.playlist\nout: out\ntask: yes_or_no\nnormalize: {method: midrange}\n"
+    keys = "data: all.playlist\nout: out\ntask: yes_or_no\nnormalize: [root, {method: zscore}]\n"
     keys += "train: {epochs: 30, batch_size: 4}"
     formats.FORMATS.insert(0, toy)
     sources.SOURCES.insert(0, playlist)
     try:
         done = cli("run", put(tmp_path / "a.yaml", keys))
+        unnormalized = imagenorm.dataset(tmp_path / "a.yaml").cache()
+        assert len(list(unnormalized)) < len(images)
     finally:
         formats.FORMATS.remove(toy)
         sources.SOURCES.remove(playlist)
@@ -95,4 +119,8 @@ def test_all_four_in_one_run(tmp_path, monkeypatch):
     model = tf.saved_model.load(newest_model(tmp_path / "out")).signatures
     assert model["serve_pixels"](image=images)["yes"].numpy().tolist() == [False, True] * 20
     ready = model["preprocess"](image_bytes=[image.tobytes() for image in images])["image"][..., 0]
-    np.testing.assert_allclose(ready, (images - 116.5) / 96.5, atol=1e-6)  # Its extremes are 20 and 213.
+    training = np.stack([x[..., 0] for x, _ in unnormalized.as_numpy_iterator()]) ** 0.5
+    np.testing.assert_allclose(ready, (images**0.5 - training.mean()) / training.std(), atol=1e-6)
+    saved = imagenorm.load(tmp_path / "out")
+    np.testing.assert_array_equal(saved(images[..., None])[..., 0], ready)
+    assert saved.statistics.max == images.max() and "root" in (tmp_path / "out" / "report.html").read_text().lower()

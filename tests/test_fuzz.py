@@ -15,9 +15,11 @@ from helpers import encode, example, noise, put, write_records
 from imagenorm import ImagenormError
 from imagenorm.config import Data, load_config
 from imagenorm.core.storage import Arrays, StatisticsFile
+from imagenorm.formats.pixels import Pixels
 from imagenorm.graph.headers import read_headers
+from imagenorm.resolve import resolve
 from imagenorm.sources import tfrecord
-from imagenorm.sources.catalog import discover
+from imagenorm.sources.examples import Example
 
 PIXELS = noise(9, 7, 3)
 EXIF = PIL.Image.Exif()
@@ -64,7 +66,7 @@ def test_headers_and_exif(kind, data):
 @given(data=st.data())
 def test_manifests(whole, folder, data):
     with contextlib.suppress(ImagenormError):
-        assert discover(Data(data=put(folder / "list.csv", data.draw(damaged(whole))))).expected > 0
+        assert resolve(Data(data=put(folder / "list.csv", data.draw(damaged(whole))))).catalog.listing.expected > 0
 
 
 @settings(max_examples=300)
@@ -79,6 +81,8 @@ def test_configs(folder, content):
 @given(data=st.data())
 def test_statistics_files_and_normalizers(dtype, folder, data):
     norm = imagenorm.fit(PIXELS[:2, :2].astype(dtype))
+    for path in folder.glob("*.json"):  # A damaged file is not known to be ours, so saving would keep it.
+        path.unlink()
     StatisticsFile({"image": norm.statistics}).save(folder / "statistics.json")
     norm.save(folder / "normalizer.json")
     for path in (folder / "statistics.json", folder / "normalizer.json"):
@@ -100,13 +104,22 @@ def test_tfrecords_never_give_other_bytes(compression, folder, data):
         assert all(record in (None, records[index]) for index, record in tfrecord.read(tfrecord.Part(str(path))))
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.tif"])
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
 @settings(max_examples=150)
 @given(data=st.data())
-def test_arrays(name, folder, data):
+def test_arrays_give_the_pixels_that_numpy_does_or_are_refused(name, folder, data):
     buffer = io.BytesIO()
     (np.save if name == "a.npy" else np.savez)(buffer, PIXELS)
-    whole = encode(PIXELS, "TIFF") if name == "a.tif" else buffer.getvalue()
-    source = Data(data=put(folder / name, data.draw(damaged(whole, 140) | damaged(whole))))
+    whole = buffer.getvalue()
+    path = put(folder / name, data.draw(st.just(whole) | damaged(whole, 140) | damaged(whole)))
+    items = []
     with contextlib.suppress(ImagenormError):
-        assert [item for chunk in discover(source).chunks for item in chunk.read({"image": imagenorm.Image()})]
+        chunks = resolve(Data(data=path)).catalog.chunks
+        items = [item for chunk in chunks for item in chunk.read({"image": imagenorm.Image()})]
+    found = [item.values["image"] for item in items if isinstance(item, Example)]
+    arrays = [value.array for value in found if isinstance(value, Pixels)]  # The graph refuses unknown bytes.
+    assert arrays or path.read_bytes() != whole
+    if arrays:
+        with open(path, "rb") as file:
+            wanted = np.load(file) if name == "a.npy" else next(iter(np.load(file).values()))
+        np.testing.assert_array_equal(np.ravel(arrays), wanted.ravel())

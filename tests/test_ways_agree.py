@@ -155,15 +155,18 @@ def test_where_the_mask_is_lost_there_is_a_warning_and_serving_does_as_training_
     path = imagenorm.export_model(tf.function(tf.identity), norm, tmp_path, image=image)
     served = tf.saved_model.load(path).signatures["preprocess"](image_bytes=tf.constant(files))["image"]
     np.testing.assert_array_equal(served, np.stack(list(data.map(norm))))
-    with pytest.warns(imagenorm.ImagenormWarning, match="was fitted without a mask"):
+    with pytest.raises(imagenorm.ImagenormError, match="was fitted without a mask"):
         norm(Masked(*imagenorm.decode(files, image, return_mask=True)))
 
 
 def preprocessing_fn(inputs):
     masks = tf.reshape(inputs["mask"], [-1, 6, 6, 1])
-    outputs = {}
+    outputs, decoded = {}, {}
     for name, case in CASES.items():
-        tensors = {name: imagenorm.decode(inputs[name], Image(**case.image)), "site": inputs["site"], "mask": masks}
+        key = id(case.stored), str(case.image)  # Cases with the same files share a decoder, which is slow to trace.
+        if key not in decoded:
+            decoded[key] = imagenorm.decode(inputs[name], Image(**case.image))
+        tensors = {name: decoded[key], "site": inputs["site"], "mask": masks}
         outputs[name] = imagenorm.transform.normalize(tensors, {name: Normalize(**case.normalize)})[name]
     return outputs
 
@@ -206,12 +209,12 @@ def test_tf_transform_and_its_reloaded_graph(transformed):
 
 
 @needs_tfx
-def test_a_preprocessing_fn_that_loses_the_mask_is_warned():
+def test_a_preprocessing_fn_that_loses_the_mask_is_refused():
     import tensorflow_transform as tft
 
     def flipped(inputs):
         pixels = imagenorm.decode(inputs["image"], Image(**CASES["padding"].image))
         return {"image": imagenorm.transform.normalize(pixels[:, ::-1])}
 
-    with pytest.warns(imagenorm.ImagenormWarning, match="changed after decode, which loses their mask"):
+    with pytest.raises(imagenorm.ImagenormError, match="changed after decode, which loses their mask"):
         tft.get_analyze_input_columns(flipped, {"image": tf.TensorSpec([None], tf.string)})

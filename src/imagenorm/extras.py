@@ -9,13 +9,14 @@ from imagenorm.errors import ImagenormError
 IS_LINUX_ARM = sys.platform == "linux" and platform.machine() == "aarch64"
 _MODULES = {
     "tfx": ["tfx"],
-    "kubeflow": ["tfx", "kfp"],
-    "serve": ["kserve"],
+    "kubeflow": ["tfx", "kfp", "kfp.kubernetes"],
+    "serve": ["aiohttp", "open_inference", "orjson", "prometheus_client"],
     "nifti": ["nibabel"],
     "dicom": ["pydicom"],
     "hdf5": ["h5py"],
     "heic": ["pillow_heif"],
     "parquet": ["pyarrow"],
+    "onnx": ["onnx", "onnxruntime", "tf2onnx"],
     "hub": ["huggingface_hub"],
     "s3": ["s3fs"],
     "gcs": ["gcsfs"],
@@ -23,12 +24,10 @@ _MODULES = {
 
 
 def require(extra: str, purpose: str = "This") -> None:
-    """`purpose` begins the message, as in "Reading NIfTI files"."""
+    """Raises unless an extra is installed. `purpose` begins the message, as in "Reading NIfTI files"."""
     if all(importlib.util.find_spec(module) for module in _MODULES[extra]):
         return
     remedy = f'pip install "SOURCE[{extra}]"'
-    if extra == "serve" and sys.version_info < (3, 11):
-        raise ImagenormError("The serve extra needs Python 3.11 or later.")
     if "tfx" in _MODULES[extra]:
         if IS_LINUX_ARM:
             raise ImagenormError("TFX has no wheels for Linux on Arm. Run the pipeline on x86-64.")

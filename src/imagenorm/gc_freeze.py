@@ -1,4 +1,4 @@
-"""Spares Python's garbage collector the millions of objects that TensorFlow, Beam and TFX import."""
+"""Keeps Python's garbage collector from scanning the millions of objects that TensorFlow, Beam and TFX import."""
 
 import contextlib
 import gc
@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def loading(library: str) -> Iterator[None]:
-    """For a program's own imports, which last until it exits: collecting costs a fifth of their time, and at exit."""
+    """Pauses garbage collection while a program imports `library`, and then freezes all objects.
+
+    A program's own imports last until it exits. Collecting them costs a fifth of the import time, and again at exit.
+    """
     if library in sys.modules:
         yield
         return
@@ -22,7 +25,7 @@ def loading(library: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def ignoring_old_objects() -> Iterator[None]:
-    """Building a graph sets off full collections, each of which takes about half a second otherwise."""
+    """Hides existing objects from the full collections that building a graph sets off, which saves about 0.5 s each."""
     is_outermost = not gc.get_freeze_count()
     if is_outermost:
         gc.freeze()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from helpers import cli, image_stats, noise, put, refusal, strict_json
+from helpers import cli, image_stats, noise, put, strict_json
 from trees import build
 
 
@@ -63,14 +63,14 @@ def test_split_by_keeps_a_patient_on_one_side(tmp_path):
     train, held_out = ({int(x[0, 0, 0]) for x, _ in imagenorm.dataset(config, split=s)} for s in ("train", "eval"))
     assert held_out and not train & held_out and len(train | held_out) == 15
     assert inspected(config)["splits"] == {"train": 4 * len(train), "eval": 4 * len(held_out)}
-    assert "Did you mean 'patient'" in refusal("inspect", put(config, "data: list.csv\nsplit_by: patiant"))
+    assert "Did you mean 'patient'" in cli("inspect", put(config, "data: list.csv\nsplit_by: patiant")).stderr
 
 
 def test_init_writes_down_what_was_understood(tmp_path):
     build(tmp_path / "data", "{training_set,test_set}/{a,b}/{0,1}.png")
     assert cli("init", tmp_path / "data", "--out", tmp_path / "a.yaml").returncode == 0
     keys = yaml.safe_load((tmp_path / "a.yaml").read_text())
-    assert (keys["task"], keys["evaluate"]) == ("classify", {"max_drop": 0.05})
+    assert (keys["task"], keys["evaluate"]) == ("classify", {"max_drop": "auto"})
     assert keys["splits"] == {"train": ["training_set"], "test": ["test_set"]}
     written, inferred = inspected(tmp_path / "a.yaml"), inspected(tmp_path / "data")
     assert all(written[key] == inferred[key] for key in ("task", "splits", "classes"))
@@ -174,3 +174,38 @@ def test_a_tree_is_understood_as_built_or_refused_with_its_cause(tmp_path):
         on_disk = {str(p.relative_to(root)).removesuffix("/._a.png") for p in root.rglob("*") if p.is_file()}
         assert sorted(itertools.chain(*groups)) == sorted(on_disk), seed
     assert refused < 15
+
+
+def listed(folder, columns, rows, keys):
+    for index in range(len(rows)):
+        put(folder / f"{index}.png", noise(4, 4, seed=index))
+    put(folder / "a.csv", "\n".join([f"path,{columns}", *(f"{i}.png,{row}" for i, row in enumerate(rows))]))
+    return put(folder / "a.yaml", f"data: a.csv\n{keys}")
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "keys"),
+    [
+        ("label", ["a;b", "a", "b;a;c", "a"], "task: multilabel"),
+        ("label", ["a b", "a", "b a c", "a"], "task: multilabel"),
+        ("a,b,c", ["1,1,0", "1,0,0", "1,1,1", "1,0,0"], "target: [a, b, c]"),
+    ],
+)
+def test_each_of_several_labels_is_a_class(columns, rows, keys, tmp_path):
+    assert inspected(listed(tmp_path, columns, rows, keys))["classes"] == {"a": 4, "b": 2, "c": 1}
+
+
+def test_an_example_with_a_bad_cell_is_named_and_not_counted(tmp_path):
+    found = inspected(listed(tmp_path, "age", ["1.5", "2.5", "old", "4.5", "5.5"], "task: regress\ntarget: age"))
+    assert sum(found["splits"].values()) == 4
+    assert "cannot use 1 example (2.png), since its age is 'old'" in found["warnings"][0]
+
+
+def test_stats_says_when_a_run_would_train_on_less_than_it_measures(tmp_path):
+    for index in range(10):
+        put(tmp_path / f"train/{'ab'[index % 2]}/{index}.png", noise(4, 4, seed=index))
+    done = cli("stats", tmp_path, "--split", "train", "--json")
+    assert "all of it, including the 20% that a run keeps for evaluation" in done.stderr
+    assert image_stats(tmp_path, "--split", "train")["images"] == 10 > inspected(tmp_path)["splits"]["train"]
+    put(tmp_path / "val/a/0.png", noise(4, 4, seed=10))
+    assert "all of it" not in cli("stats", tmp_path, "--split", "train").stderr

@@ -10,8 +10,11 @@ import imagenorm
 from helpers import noise, put, python, refusal
 from imagenorm.cli import last_run
 from imagenorm.config import load_config
+from imagenorm.resolve import resolve
+from imagenorm.usercode import UserCode
 
 CONFIG = "data: data\nout: out\ntrain: {model: net.py}\npreprocessing_fn: own.py\ndrift: {reference: old.json}\n"
+MODEL = "import layers, pathlib\nbuild_model = pathlib.Path('weights.txt').read_text"
 CWD = Path()
 CHANGES = {
     "an image": lambda patch: put(CWD / "data/a/0.png", noise(4, 4, 3, seed=9)),
@@ -21,6 +24,7 @@ CHANGES = {
     "the config": lambda patch: put(CWD / "a.yaml", CONFIG + "eval_share: 0.3"),
     "the model": lambda patch: put(CWD / "net.py", "import layers  # edited"),
     "what the model imports": lambda patch: put(CWD / "layers.py", "WIDTH = 2"),
+    "what the model opens": lambda patch: put(CWD / "weights.txt", "2"),
     "the preprocessing": lambda patch: put(CWD / "own.py", "# edited"),
     "the reference": lambda patch: put(CWD / "old.json", "{ }"),
     "our version": lambda patch: patch.setattr(imagenorm, "__version__", "9"),
@@ -30,18 +34,19 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_every_change_is_seen(change, tmp_path, monkeypatch):
+def test_every_change_is_seen(change, tmp_path, monkeypatch, own_cache):
     monkeypatch.chdir(tmp_path)
     for index in range(4):
         put(tmp_path / "data" / "ab"[index % 2] / f"{index}.png", noise(5, 5, 3, seed=index))
-    texts = {"a.yaml": CONFIG, "net.py": "import layers", "layers.py": "", "own.py": "", "old.json": "{}"}
+    texts = {"a.yaml": CONFIG, "net.py": MODEL, "layers.py": "", "weights.txt": "1", "own.py": "", "old.json": "{}"}
     for name, text in {**texts, "site/keras-1.dist-info/METADATA": ""}.items():
         put(tmp_path / name, text)
     monkeypatch.setattr(last_run, "_IMPORT_FOLDERS", [tmp_path / "site"])
-    before = last_run._digest_of_inputs(load_config("a.yaml"))
-    assert last_run._digest_of_inputs(load_config("a.yaml")) == before
+    before = last_run._digest_of_inputs(resolve(load_config("a.yaml")))
+    UserCode.find("net.py", "build_model").load()()
+    assert last_run._digest_of_inputs(resolve(load_config("a.yaml"))) == before
     CHANGES[change](monkeypatch)
-    assert last_run._digest_of_inputs(load_config("a.yaml")) != before
+    assert last_run._digest_of_inputs(resolve(load_config("a.yaml"))) != before
 
 
 AGAIN = """

@@ -10,7 +10,7 @@ def test_the_wheel_measures_and_reports(installed, photos, tmp_path):
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     line = [installed / "imagenorm", "stats", photos, "--report"]
     done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert "104 uint8 images" in done.stdout, done.stderr
+    assert "80 uint8 images" in done.stdout, done.stderr
     assert "Findings" in (tmp_path / "report.html").read_text()
     overrides = subprocess.run(
         [installed / "imagenorm", "overrides"], env=environment, capture_output=True, text=True

@@ -17,7 +17,12 @@ def saved(folder, name, *flags):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--split", "eval", "--per", "global", "--nodata", "0"], ["--size", "8"], ["--by", "x"]]
+    "flags",
+    [
+        ["--split", "eval", "--per", "global", "--nodata", "0"],
+        ["--size", "8"],
+        ["--by", "x", "--beam-arg", "--runner=direct"],
+    ],
 )
 def test_flags_that_cannot_apply_to_saved_statistics_are_refused_by_name(flags, folder):
     file = saved(folder, "a.json")

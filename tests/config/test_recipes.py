@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import imagenorm
-from helpers import crops, encode, put, python
+from helpers import cli, crops, encode, put, python, refusal
 from imagenorm import Image, ImagenormError, ImagenormWarning, Normalize
 from imagenorm.config import Config, load_config
 
@@ -61,6 +61,18 @@ def test_a_file_serves_as_its_folder_does(saved):
     wanted = imagenorm.pretrained(folder)
     assert imagenorm.pretrained(folder / "preprocessor_config.json") == wanted
     assert imagenorm.pretrained(str(folder / "config.json")) == wanted
+
+
+def test_a_recipe_nested_in_processor_config_wins_as_in_transformers(saved):
+    folder = saved(VIT)
+    nested, older = imagenorm.pretrained(put(folder / "a.json", json.dumps(BIT))), imagenorm.pretrained(folder)
+    assert nested != older
+    file = put(folder / "processor_config.json", json.dumps({"processor_class": "A", "do_resize": False}))
+    assert imagenorm.pretrained(folder) == imagenorm.pretrained(file) == older
+    put(file, json.dumps({"processor_class": "A", "image_processor": BIT}))
+    assert imagenorm.pretrained(folder) == imagenorm.pretrained(folder / "config.json") == nested
+    (folder / "preprocessor_config.json").unlink()
+    assert imagenorm.pretrained(folder) == imagenorm.pretrained(file) == nested
 
 
 def test_the_shorter_side_is_kept_exactly_whatever_the_ratio(saved):
@@ -155,6 +167,22 @@ def test_keys_beside_it_win(saved):
     ]:
         with pytest.raises(ImagenormError, match=message):
             config(**keys)
+
+
+def test_every_way_in_names_the_step_that_a_folders_recipe_cannot_express(tmp_path):
+    folder = put(tmp_path / "model" / "preprocessor_config.json", json.dumps(BIT | {"do_pad": True})).parent
+    put(folder / "widget.png", encode(*crops("flower", 1)))  # Measuring this instead would succeed.
+    assert "do_pad" in refusal("export", folder, "--to", "torchvision")
+    assert "do_pad" in refusal("check", folder, "--probes", tmp_path / "probes")
+    with pytest.raises(ImagenormError, match="do_pad"):
+        imagenorm.preprocessor(folder)
+
+
+@pytest.mark.heavy
+def test_a_recipe_on_the_hub_is_exported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("export", "hf://timm/resnet18.a1_in1k", "--to", "torchvision").returncode == 0
+    np.testing.assert_allclose(json.loads((tmp_path / "export" / "torchvision.json").read_text())["std"], STD)
 
 
 # In a process of its own: PyTorch's and TensorFlow's native libraries can clash.

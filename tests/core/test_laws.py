@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 import imagenorm
 from imagenorm import Normalize
 from imagenorm.core import storage
-from imagenorm.core.kernel import Measure, measure
+from imagenorm.core.kernel import MeasureSettings, measure
 
 INTEGERS = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 SHAPES = st.tuples(st.integers(1, 12), st.just(2), st.just(2), st.integers(1, 3))
@@ -37,7 +37,7 @@ def chunked(draw, images):
 
 
 def of(images, per):
-    return measure(images, Measure("HWC", per, percentiles=per != "pixel"))
+    return measure(images, MeasureSettings("HWC", per, percentiles=per != "pixel"))
 
 
 def merged(parts, per):

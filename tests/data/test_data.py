@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import imagenorm
 from helpers import noise, python
-from imagenorm import ImagenormError, ImagenormWarning, Normalize
+from imagenorm import ImagenormError, Normalize
 
 IMAGES = noise(12, 5, 6, 3)
 POOLED = (0, 1, 2)
@@ -233,11 +233,6 @@ def test_mistakes_get_told(mistake):
     attempt, message = MISTAKES[mistake]
     with pytest.raises(ImagenormError, match=message):
         attempt()
-
-
-def test_a_doubtful_layout_warns():
-    with pytest.warns(ImagenormWarning, match="20 channels"):
-        imagenorm.statistics(np.zeros((2, 3, 20, 20)), layout="HWC")
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "variance", "std", "min", "max"])

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import imagenorm
-from helpers import noise, pillow, put, resized
+from helpers import encode, noise, pillow, put, python, resized
 from imagenorm import Image
 
 
@@ -27,7 +27,15 @@ def test_photographs_as_a_run_sees_them(photos):
 
 def test_statistics_are_of_the_images_at_their_own_sizes(photos):
     pixels = np.concatenate([pillow(path).reshape(-1, 3) for path in photos.glob("*/*/*")])
-    np.testing.assert_allclose(imagenorm.statistics(photos).std, pixels.std(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(imagenorm.statistics(photos, split="all").std, pixels.std(axis=0), rtol=1e-12)
+
+
+def test_an_argument_wins_over_a_config_also_when_it_is_the_default(tmp_path):
+    images = noise(4, 6, 6, 3)
+    np.save(tmp_path / "a.npy", images)
+    config = put(tmp_path / "c.yaml", "data: a.npy\nnormalize: {per: pixel}")
+    np.testing.assert_allclose(imagenorm.statistics(config).mean, images.mean(0))
+    np.testing.assert_allclose(imagenorm.statistics(config, per="channel").mean, images.mean((0, 1, 2)))
 
 
 def test_padding_comes_with_its_mask(tmp_path):
@@ -64,6 +72,32 @@ def test_scenes_come_in_pieces_with_their_masks(tmp_path):
     pieces = list(imagenorm.dataset(put(tmp_path / "a.yaml", "data: data\npatch: 8"), split=None))
     assert sorted(np.concatenate([image.pixels[image.mask] for image, _ in pieces])) == sorted(scene.flat)
     assert all(np.array_equal(image.pixels // 128, ids.pixels) for image, ids in pieces)
+
+
+def test_python_exits_while_an_iterator_reads_ahead(tmp_path):
+    for index in range(70):
+        put(tmp_path / f"{index}.tif", encode(np.full((800, 800), index, np.uint8), "TIFF"))
+    code = """if True:
+        import faulthandler, sys, threading, time, imagenorm
+        from imagenorm.feed.python_reader import PythonReader
+
+        results, is_reading_ahead = PythonReader.results, threading.Event()
+
+        def slow_results(reader, numbers):
+            if numbers[0] and not is_reading_ahead.is_set():
+                is_reading_ahead.set()
+                for _ in range(100):
+                    time.sleep(0.01)
+                print("read")
+            return results(reader, numbers)
+
+        PythonReader.results = slow_results
+        iterator = iter(imagenorm.dataset(sys.argv[1], split=None).prefetch(2))
+        next(iterator)
+        assert is_reading_ahead.wait(60)
+        faulthandler.dump_traceback_later(60, exit=True)
+    """
+    assert python(code, tmp_path).split() == ["read"]
 
 
 def test_a_bad_file_is_named(tmp_path):

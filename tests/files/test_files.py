@@ -8,12 +8,17 @@ import pytest
 
 from helpers import put, python
 from imagenorm import ImagenormError, files
+from imagenorm.files import tree
 
 NAMES = ["a/1.png", "a/b/2.png", "a/b/c/3.png", "4.png", "a/.hidden.png", ".git/5.png", "a/[x].txt", "~b/local:6.png"]
 
 
+def matches(pattern):
+    return [node.path for node in tree.glob(pattern)]
+
+
 @pytest.fixture
-def tree(tmp_path):
+def root(tmp_path):
     for name in NAMES:
         put(tmp_path / "d" / name, name)
     return tmp_path / "d"
@@ -22,22 +27,22 @@ def tree(tmp_path):
 @pytest.mark.parametrize(
     "pattern", ["**/*.png", "*/*", "**", "a/**/b/*", "*/", "a/.*", "?/b/[12].png", "*/../4.png", "x/*"]
 )
-def test_a_glob_matches_what_pythons_does(tree, pattern, monkeypatch):
+def test_a_glob_matches_what_pythons_does(root, pattern, monkeypatch):
     def tidy(paths):
         return sorted({path.rstrip("/") for path in paths})
 
-    wanted = tidy(glob.glob(f"{tree}/{pattern}", recursive=True))
-    assert tidy(files.glob(f"{tree}/{pattern}")) == wanted
-    assert tidy(files.glob(f"file://{tree}/{pattern}")) == [f"file://{path}" for path in wanted]
-    monkeypatch.chdir(tree)
-    assert tidy(files.glob(pattern)) == tidy(glob.glob(pattern, recursive=True))
+    wanted = tidy(glob.glob(f"{root}/{pattern}", recursive=True))
+    assert tidy(matches(f"{root}/{pattern}")) == wanted
+    assert tidy(matches(f"file://{root}/{pattern}")) == [f"file://{path}" for path in wanted]
+    monkeypatch.chdir(root)
+    assert tidy(matches(pattern)) == tidy(glob.glob(pattern, recursive=True))
 
 
-def test_a_glob_follows_links_but_not_in_circles(tree, tmp_path):
-    (tree / "a" / "up").symlink_to("..")
-    (tree / "a" / "b" / "top").symlink_to(tmp_path)
-    (tree / "linked").symlink_to(put(tmp_path / "elsewhere" / "7.png", "7").parent)
-    found = [os.path.basename(path) for path in files.glob(f"{tree}/**/*.png")]
+def test_a_glob_follows_links_but_not_in_circles(root, tmp_path):
+    (root / "a" / "up").symlink_to("..")
+    (root / "a" / "b" / "top").symlink_to(tmp_path)
+    (root / "linked").symlink_to(put(tmp_path / "elsewhere" / "7.png", "7").parent)
+    found = [os.path.basename(path) for path in matches(f"{root}/**/*.png")]
     assert sorted(found) == ["1.png", "2.png", "3.png", "4.png", "7.png", "local:6.png"]
 
 
@@ -75,7 +80,7 @@ def test_writing_listing_and_reading(prefix, tmp_path):
     root, data = f"{prefix}{tmp_path}/new", bytes(range(256)) * 1000
     assert not files.exists(root)
     files.write(f"{root}/a/b.bin", data)
-    files.copy_folder(f"{root}/a", f"{root}/c")
+    tree.copy_folder(f"{root}/a", f"{root}/c")
     assert files.list_folder(root) == [("a", True), ("c", True)]
     assert (files.read_bytes(f"{root}/c/b.bin"), files.read_bytes(f"{root}/c/b.bin", 5)) == (data, data[:5])
     with files.open_binary(f"{root}/c/b.bin", buffered=False) as file:

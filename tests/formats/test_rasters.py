@@ -140,8 +140,10 @@ def test_cmyk_is_pillows_rgb(tmp_path):
 def test_a_large_raster_is_measured_by_tiles(tmp_path, monkeypatch, options):
     monkeypatch.setattr(windows, "LARGE_BYTES", 4000)
     monkeypatch.setattr(windows, "TILE_BYTES", 4000)
-    shapes, read = [], windows._read
-    monkeypatch.setattr(windows, "_read", lambda *given: shapes.append(windows.shape_of(given[2])) or read(*given))
+    shapes, read = [], windows.ImageWindows.read
+    monkeypatch.setattr(
+        windows.ImageWindows, "read", lambda *args: shapes.append(windows.shape_of(args[2])) or read(*args)
+    )
     bands = noise(5, 70, 90, dtype=np.uint16) // 999
     raster(tmp_path / "a.tif", bands, **options)
     assert_as_gdal(tmp_path)

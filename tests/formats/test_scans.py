@@ -72,7 +72,7 @@ def test_a_scan_beside_its_preview_is_no_side_file(tmp_path):
 )  # fmt: skip
 def test_pydicoms_samples(name):
     file = pydicom.dcmread(PYDICOM / name)
-    values = pydicom.pixels.apply_modality_lut(file.pixel_array, file)
+    values = pydicom.pixels.apply_modality_lut(file.pixel_array, file) * file.get("DoseGridScaling", 1)
     if file.PhotometricInterpretation == "PALETTE COLOR":
         values = pydicom.pixels.apply_color_lut(values, file)
     assert_measures(PYDICOM / name, [values], 1 if "MONO" in file.PhotometricInterpretation else 3)
@@ -104,7 +104,7 @@ def test_nothing_that_identifies_a_patient_reaches_an_output(tmp_path, caplog):
     caplog.clear()
     flags = ["--skip-bad", "--out", tmp_path / "a.json", "--report", tmp_path / "a.html", "--verbose"]
     runs = [cli("stats", tmp_path / "data", *flags), cli("inspect", tmp_path / "data"), cli("stats", tmp_path / "data")]
-    assert [done.returncode for done in runs] == [0, 0, 2]
+    assert [done.returncode for done in runs] == [0, 2, 2]
     said = [caplog.text, *(x.stdout + x.stderr for x in runs), *(path.read_text() for path in tmp_path.glob("a.*"))]
     assert not [secret for secret in ["Secret", "19010203", series] if secret in "".join(said)]
 
@@ -149,7 +149,7 @@ def test_jpeg_2000_keeps_its_depth_and_bands(tmp_path):
 def test_a_missing_extra_is_named_in_one_line(tmp_path, monkeypatch):
     shutil.copy(NIBABEL / "anatomical.nii", tmp_path)
     monkeypatch.setitem(extras._MODULES, "nifti", ["a_library_that_is_missing"])
-    (line,) = refusal("stats", tmp_path).splitlines()
+    (line,) = refusal("stats", tmp_path).partition("imagenorm: ")[2].splitlines()
     assert "[nifti]" in line
 
 

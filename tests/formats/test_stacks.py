@@ -53,7 +53,7 @@ def test_pillows_tiff_beside_a_png(mode, tmp_path):
 
 
 def test_tiffs_that_would_be_misread(tmp_path):
-    tifffile.imwrite(tmp_path / "pages.tif", noise(20, 30, 30), imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite(tmp_path / "pages.tif", noise(20, 30, 30), metadata=None)
     assert "set layout" in refusal("stats", tmp_path / "pages.tif")
     assert "cut off" in refusal("stats", put(tmp_path / "cut.tif", encode(IMAGES[0], "TIFF")[:-30]))
 

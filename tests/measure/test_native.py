@@ -8,12 +8,12 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from helpers import assert_describes, crops, encode, image_stats, noise, pillow, put, python
+from helpers import IS_LINUX_ARM, assert_describes, crops, encode, image_stats, noise, pillow, put, python
 from imagenorm import Image
 from imagenorm.formats.encoded import NeedsGraph
+from imagenorm.formats.native import NativeReader
 from imagenorm.formats.pixels import Pixels, Unreadable
-from imagenorm.measure import graph_decoding
-from imagenorm.measure.native import NativeReader
+from imagenorm.graph import eager_decoding
 
 (PHOTO,) = crops("temple", 1, size=(67, 91))
 RGB = PIL.Image.fromarray(PHOTO)
@@ -52,6 +52,8 @@ OPTIONS = [
     {"depth": 8, "size": (16, 40), "resize": "crop", "interpolation": "bicubic"},
     {"depth": 8, "size": 28, "crop_ratio": 0.875, "crop_rounding": "down"},
     {"depth": 8, "size": 15, "prescale": True},
+    {"depth": 8, "size": (24, 131), "antialias": False, "resize": "crop", "alpha": "mask"},
+    {"depth": 16, "size": (50, 29), "antialias": False, "interpolation": "bicubic", "resize": "pad", "alpha": "mask"},
 ]
 
 
@@ -66,7 +68,7 @@ def assert_equal_to_the_graph(values, image):
         except Unreadable as problem:
             found = problem
         decided += 1
-        (wanted,) = graph_decoding.read([value], image)
+        (wanted,) = eager_decoding.read([value], image)
         assert isinstance(found, Unreadable) == isinstance(wanted, Unreadable), (number, found, wanted)
         if not isinstance(found, Unreadable):
             assert found.pixels.dtype == wanted.pixels.dtype and np.array_equal(found.pixels, wanted.pixels), number
@@ -78,7 +80,7 @@ def assert_equal_to_the_graph(values, image):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_every_format_and_option(options):
     decided = assert_equal_to_the_graph(FILES, Image(**options))
-    assert decided >= len(FILES) - 1 or "size" in options  # On Arm, the graph resizes.
+    assert decided >= len(FILES) - 1 or (IS_LINUX_ARM and "size" in options)  # On Arm, the graph resizes.
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])

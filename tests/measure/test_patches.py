@@ -10,7 +10,7 @@ from imagenorm import Image, ImagenormError
 from imagenorm.config import Config
 from imagenorm.formats.pixels import LargePixels, Pixels
 from imagenorm.measure.patches import Scene, cut, piece_images
-from imagenorm.serving import stitching
+from imagenorm.predict import stitching
 from imagenorm.sources.examples import Example
 
 VOLUME = Image(layout="DHW", dtype="int32", channels=1)
@@ -88,7 +88,6 @@ def test_features_of_different_sizes_and_a_wrong_number_of_sides_are_named():
     ("keys", "named"),
     [
         ({"image": {"size": 64}}, "size"),
-        ({"normalize": {"over": "image"}}, 'over="image"'),
         ({"normalize": {"per": "pixel"}}, 'per="pixel"'),
         ({"preprocessing_fn": "a.py"}, "preprocessing_fn"),
     ],

@@ -10,6 +10,8 @@ from imagenorm import Image, Normalize
 
 RECORD = json.loads((ROOT / "tests" / "fixtures" / "release-0.1.0" / "surface.json").read_text())
 surface = runpy.run_path(str(ROOT / "tests" / "release" / "surface.py"))
+# The stock Transform's default, which a drop-in must have. The changelog gives the upgrade step.
+CHANGED_DEFAULTS = {("imagenorm.tfx.ImageTransform", "materialize"): "True"}
 
 
 def here(names):
@@ -27,7 +29,7 @@ def test_every_argument_keeps_its_place_and_its_default(name):
     today = {argument: (place, kind, default) for place, (argument, kind, default) in enumerate(now)}
     for place, (argument, kind, default) in enumerate(released):
         new_place, new_kind, new_default = today.pop(argument)
-        assert default in ("required", new_default), argument
+        assert CHANGED_DEFAULTS.get((name, argument), default) in ("required", new_default), argument
         assert kind == "KEYWORD_ONLY" or kind == new_kind, argument
         assert "KEYWORD_ONLY" in kind or "VAR_KEYWORD" in kind or place == new_place, argument
     assert all(default != "required" or kind.startswith("VAR") for _, kind, default in today.values())

@@ -13,8 +13,9 @@ import PIL.ImageDraw
 import pytest
 
 from helpers import cli, crops, needs_tfx, noise, put
+from imagenorm.report import plots
 from imagenorm.report.page import report_on
-from imagenorm.tasks.scorecard import Scorecard
+from imagenorm.targets.scorecard import Scorecard
 
 HOSTILE = "<img src=x onerror=alert(1)>.png"
 PHOTOS = np.array(list(crops("flower", 12, size=(40, 40))))
@@ -155,6 +156,15 @@ def test_clean_data_raises_no_finding(kind, tmp_path):
     assert "warning" not in done.stderr and "Nothing looks wrong" in findings(page) and "<td>green</td>" in page
 
 
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_the_test_split_is_compared_with_training_too(is_inverted, tmp_path):
+    for index in range(90):
+        split, pixels = ("train", "val", "test")[index % 3], noise(8, 8, seed=index) // 4
+        put(tmp_path / "data" / split / f"{index}.png", 255 - pixels if is_inverted and split == "test" else pixels)
+    assert cli("stats", tmp_path / "data", "--report", tmp_path / "a.html").returncode == 0
+    assert ("test data (B) differs from training" in (tmp_path / "a.html").read_text()) == is_inverted
+
+
 def test_an_outlier_a_leak_a_shifted_split_and_an_odd_group_are_shown(tmp_path):
     for index in range(60):
         split, pixels = (
@@ -183,3 +193,18 @@ def test_the_verdict_agrees_with_the_results(run, changes, finding):
     page = report_on(str(run), dataclasses.replace(Scorecard.load(run / "scores.json"), **changes))
     assert finding in findings(page) and ("Nothing looks wrong" in page) == (not changes)
     assert "<td>flower</td><td>40</td><td>12</td>" in page and "Confusion matrix" in page
+
+
+@pytest.mark.parametrize("has_validation", [True, False])  # Older scorecards have none.
+def test_the_report_draws_the_training_and_the_validation_curve(run, tmp_path, has_validation):
+    scores = json.loads((run / "scores.json").read_text())
+    if not has_validation:
+        del scores["kept_epoch"], scores["curve"]["val_loss"], scores["curve"]["val_accuracy"]
+    card = Scorecard.load(put(tmp_path / "scores.json", json.dumps(scores)))
+    assert plots.curve(card.curve) in report_on(str(run), card)
+    panels = plots.curve_figure(card.curve, None).axes
+    prefixes = {"training": "", "validation": "val_"} if has_validation else {"training": ""}
+    assert {axes.get_ylabel(): {x.get_label(): list(x.get_ydata()) for x in axes.lines} for axes in panels} == {
+        name: {label: scores["curve"][prefix + name] for label, prefix in prefixes.items()}
+        for name in ("accuracy", "loss")
+    }

@@ -10,9 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 
 import imagenorm
 from helpers import assert_describes, cli, encode, image_stats, noise, put, refusal, strict_json
+from imagenorm import ImagenormError
+from miniatures import readings
+from trees import as_used, counts, understood
 
 IMAGES = [noise(5 + index % 3, 6, 3, seed=index) for index in range(12)]
 TREE = {f"{'val' if i > 7 else 'train'}/{'ab'[i % 2]}/{i}.png": encode(image) for i, image in enumerate(IMAGES)}
@@ -82,7 +86,7 @@ def test_webdataset_shards(tmp_path):
     found = inspected(tmp_path)
     assert (found["splits"], found["classes"]) == ({"train": 8, "eval": 4}, {"0": 4, "1": 4, "2": 4})
     assert (found["unused_columns"], found["files"]["used"]) == (["site"], 36)
-    assert_describes(image_stats(tmp_path, "--by", "site")["groups"]["B"], IMAGES[1::2])
+    assert_describes(image_stats(tmp_path, "--by", "site", "--split", "all")["groups"]["B"], IMAGES[1::2])
 
 
 def test_webdataset_pairs(tmp_path):
@@ -98,7 +102,7 @@ def test_an_archive_beside_its_unpacked_files_is_named_and_not_counted_twice(tmp
         put(tmp_path / name, content)
     pack(tmp_path / "download.zip", TREE)
     assert "download.zip" in inspected(tmp_path)["warnings"][0]
-    assert image_stats(tmp_path)["images"] == 12
+    assert image_stats(tmp_path, "--split", "all")["images"] == 12
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
@@ -114,7 +118,7 @@ def test_a_damaged_member_is_skipped_by_name(tmp_path):
     whole[100] ^= 255
     put(tmp_path / "a.zip", bytes(whole))
     assert "train/a/0.png" in refusal("stats", tmp_path / "a.zip")
-    assert_describes(image_stats(tmp_path / "a.zip", "--skip-bad"), IMAGES[1:])
+    assert_describes(image_stats(tmp_path / "a.zip", "--skip-bad"), IMAGES[1:8])
 
 
 def test_an_archive_that_expands_too_far_is_refused_from_its_header(tmp_path):
@@ -162,3 +166,109 @@ def test_parquet_columns_are_chosen_or_refused(tmp_path):
     holes = write_parquet(tmp_path / "d.parquet", {"image": [*structs(IMAGES), {"bytes": None, "path": "a.png"}]})
     assert "d.parquet[12]" in refusal("stats", holes)
     assert "cut off" in refusal("stats", put(tmp_path / "e.parquet", two.read_bytes()[:500]))
+
+
+def pasted(folder, data, lines):
+    """A config of the lines that an error offered."""
+    return put(folder / "pasted.yaml", lines if "data:" in lines else f"data: {data}\n{lines}")
+
+
+@pytest.mark.parametrize("name", ["{}/train-00000-of-00001.parquet", "{}/train/0000.parquet", "{}-train.parquet"])
+def test_each_config_of_a_parquet_data_set_is_a_data_set(tmp_path, name):
+    for config, images in {"cropped": IMAGES[:4], "full": IMAGES[4:]}.items():
+        write_parquet(tmp_path / "set" / name.format(config), {"image": structs(images)})
+        write_parquet(tmp_path / "set" / name.format(config).replace("train", "test"), {"image": structs(IMAGES[:1])})
+    options = readings(refusal("stats", tmp_path / "set"))
+    for lines, images in zip(options, (IMAGES[:4], IMAGES[4:], IMAGES), strict=True):
+        assert_describes(image_stats(pasted(tmp_path, "set", lines)), images)
+
+
+@pytest.mark.parametrize(
+    "name", ["year={}/train-0.parquet", "data/train-0000{0}-of-00002-a{0}f.parquet", "{}/0.parquet"]
+)
+def test_parts_of_one_parquet_data_set_are_no_configs(tmp_path, name):
+    for part in (0, 1):
+        write_parquet(tmp_path / name.format(part), {"image": structs(IMAGES[part::2])})
+    assert_describes(image_stats(tmp_path), IMAGES)
+
+
+def test_parquet_beside_webdataset_shards_holds_columns(tmp_path):
+    for shard in (0, 1):
+        numbers = range(shard, 12, 2)
+        pack(tmp_path / f"0000{shard}.tar", {f"{i:09}.png": encode(IMAGES[i]) for i in numbers})
+        columns = {"key": [f"{i:09}" for i in numbers], "site": ["AB"[i < 4] for i in numbers]}
+        write_parquet(tmp_path / f"0000{shard}.parquet", columns | {"label": [i % 3 for i in numbers]})
+    found = inspected(tmp_path)
+    assert (found["classes"], found["files"]["used"], found["warnings"]) == ({"0": 4, "1": 4, "2": 4}, 14, [])
+    assert_describes(image_stats(tmp_path, "--by", "site")["groups"]["B"], IMAGES[:4])
+    write_parquet(tmp_path / "urls.parquet", {"url": ["a", "b"]})
+    assert_describes(image_stats(tmp_path), IMAGES)
+
+
+def test_a_webdataset_sample_of_several_images_asks_and_each_answer_works(tmp_path):
+    left, right = ([noise(6, 6, 3, seed=seed + i) for i in range(6)] for seed in (0, 10))
+    samples = {}
+    for i in range(6):
+        samples |= {f"{i}.left.png": encode(left[i]), f"{i}.right.png": encode(right[i]), f"{i}.cls": b"%d" % (i % 2)}
+    pack(tmp_path / "set" / "shard-0.tar", samples)
+    options = readings(refusal("stats", tmp_path / "set"))
+    for lines, images in zip(options, (left, right, left, left, right, left + right), strict=True):
+        config = pasted(tmp_path, "set", lines)
+        assert_describes(image_stats(config), images)
+        assert inspected(config)["classes"] == ({} if "target:" in lines else dict.fromkeys("01", len(images) // 2))
+
+
+def test_a_class_of_minus_one_in_a_webdataset_is_no_label(tmp_path):
+    for shard, numbers in {"train-0": range(8), "test-0": range(8, 12)}.items():
+        samples = {f"{i}.png": encode(IMAGES[i]) for i in numbers}
+        pack(tmp_path / f"{shard}.tar", samples | {f"{i}.cls": b"%d" % (i % 2 if i < 8 else -1) for i in numbers})
+    assert counts(understood(tmp_path)) == {("train", "0"): 4, ("train", "1"): 4, ("test", None): 4}
+    assert counts(understood(tmp_path, label="cls"))["test", "-1"] == 4
+
+
+def write_records(path, numbers, key="label"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for index, number in enumerate(numbers):
+            example = tf.train.Example()
+            example.features.feature["image"].bytes_list.value.append(encode(noise(4, 4, seed=index + len(path.name))))
+            example.features.feature[key].int64_list.value.append(number)
+            writer.write(example.SerializeToString())
+    return path
+
+
+def test_a_label_of_minus_one_in_records_is_no_label_unless_it_is_an_amount(tmp_path):
+    write_records(tmp_path / "a" / "train.tfrecord", [0, 1] * 4)
+    write_records(tmp_path / "a" / "test.tfrecord", [-1] * 3)
+    assert counts(understood(tmp_path / "a")) == {("train", "0"): 4, ("train", "1"): 4, ("test", None): 3}
+    assert {label for _, label in as_used(tmp_path / "a")} == {"0", "1"}
+    for keys in ({"label": "label"}, {"task": "regress"}):
+        assert counts(understood(tmp_path / "a", **keys))["test", "-1"] == 3
+    assert counts(understood(write_records(tmp_path / "b.tfrecord", [-2, -1, 0, 1])))[None, "-1"] == 1
+
+
+def write_tfds(folder, key="label"):
+    """As `download_and_prepare` leaves a data set, whose own name holds the word for a split."""
+    splits = {"train": [0, 1, 1], "validation": [0], "test": [-1, -1], "train_extra": [0]}
+    for split, numbers in splits.items():
+        write_records(folder / f"dev_birds-{split}.tfrecord-00000-of-00001", numbers, key)
+    put(folder / "dataset_info.json", json.dumps({"name": "dev_birds", "splits": [{"name": name} for name in splits]}))
+    features = {"image": {"image": {"dtype": "uint8"}}, key: {"classLabel": {"numClasses": "2"}}}
+    put(folder / "features.json", json.dumps({"featuresDict": {"features": features}}))
+    put(folder / f"{key}.labels.txt", "barn owl\nwren\n")
+
+
+@pytest.mark.parametrize("key", ["label", "species"])
+def test_tfds_names_its_classes_and_splits(tmp_path, key):
+    write_tfds(tmp_path / "1.0.0", key)
+    assert counts(understood(tmp_path)) == {
+        ("train", "barn owl"): 1,
+        ("train", "wren"): 2,
+        ("eval", "barn owl"): 1,
+        ("test", None): 2,
+        (None, "barn owl"): 1,
+    }
+    write_tfds(tmp_path / "2.0.0", key)
+    with pytest.raises(ImagenormError, match="several data sets") as error:
+        understood(tmp_path)
+    assert [image_stats(pasted(tmp_path, "", lines))["images"] for lines in readings(str(error.value))] == [3, 3]

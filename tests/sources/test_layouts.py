@@ -9,8 +9,8 @@ import tifffile
 from helpers import image_stats, put, refusal, stats
 from imagenorm import ImagenormError
 from imagenorm.config import Data
-from imagenorm.sources.catalog import discover
-from trees import as_used, build, expand, understood
+from imagenorm.resolve import resolve
+from trees import as_used, build, counts, expand, understood
 
 TWO_BY_TWO = {("train", "a"): 2, ("train", "b"): 2, ("eval", "a"): 2, ("eval", "b"): 2}
 
@@ -37,11 +37,11 @@ def test_splits_are_told_from_classes(tree, tmp_path):
 @pytest.mark.parametrize("classes", ["train,car,ship", "bullet_train,test_tube", "mask,no_mask", "input,other,output2"])
 def test_classes_may_sound_like_splits_or_features(classes, tmp_path):
     found = understood(build(tmp_path, f"{{{classes}}}/{{1,2}}.png"))
-    assert (found.counts, found.warnings) == ({(None, name): 2 for name in classes.split(",")}, [])
+    assert (counts(found), found.warnings) == ({(None, name): 2 for name in classes.split(",")}, [])
 
 
 def test_flat_splits_with_a_word_that_says_nothing(tmp_path):
-    assert understood(build(tmp_path, "{train_data,val}/{1,2}.png")).counts == {("train", None): 2, ("eval", None): 2}
+    assert counts(understood(build(tmp_path, "{train_data,val}/{1,2}.png"))) == {("train", None): 2, ("eval", None): 2}
 
 
 def test_nameless_folders_with_the_same_subfolders_stop_a_run_and_either_key_settles_it(tmp_path):
@@ -50,7 +50,7 @@ def test_nameless_folders_with_the_same_subfolders_stop_a_run_and_either_key_set
         as_used(tmp_path)
     assert "same subfolders" in understood(tmp_path).warnings[0]
     assert as_used(tmp_path, splits={"train": "north", "val": "south"}) == TWO_BY_TWO
-    assert understood(tmp_path, splits={"train": "."}).label_counts == {"north": 4, "south": 4}
+    assert counts(understood(tmp_path, splits={"train": "."})) == {("train", "north"): 4, ("train", "south"): 4}
 
 
 @pytest.mark.parametrize("folder", ["test1", "test", "unlabeled", "test/test", "test/unknown"])
@@ -65,14 +65,14 @@ def test_an_unlabelled_folder_is_named_and_not_trained_on(folder, tmp_path):
 @pytest.mark.parametrize("inner", ["", "pets/", "train/", "{train,val}/"])
 def test_a_stray_is_named(inner, tmp_path):
     found = understood(build(tmp_path, inner + "{cat,dog}/{1,2}.png", "preview.png"))
-    assert (set(found.label_counts), found.default_target()) == ({"cat", "dog"}, "label")
+    assert ({label for _, label in counts(found)}, found.has_labels) == ({"cat", "dog"}, True)
     assert list(found.accounts().passed_over) == ["preview.png"]
     assert "preview.png left out" in found.warnings[0]
 
 
 def test_many_loose_images_are_no_strays(tmp_path):
     found = understood(build(tmp_path, "{1,2,3,4,5}.png", "{old,thumbs}/1.png"))
-    assert found.counts.total() == 7 and "have no class" in found.warnings[0]
+    assert counts(found).total() == 7 and "have no class" in found.warnings[0]
 
 
 @pytest.mark.parametrize("other", ["cat", "CAT ", "c_at"])
@@ -96,7 +96,7 @@ def test_equal_files_across_splits_are_found_by_content(name, tmp_path):
         put(tmp_path / "val" / path.parent.name / name.format(path.stem), path.read_bytes())
     found = understood(tmp_path)
     assert len(found.leaks()) == 40 and "shares 40 images with the train split" in found.warnings[0]
-    assert found.leaks()[0] == (f"val/a/{name.format(0)}", "eval", "train/a/0.png", "train")
+    assert found.leaks()[0] == (f"val/a/{name.format(0)}", "eval", "train/a/0.png", "train", True)
 
 
 def test_files_that_differ_only_at_their_end_are_no_leak(tmp_path):
@@ -140,15 +140,15 @@ def test_pairs(images, masks, left_out, tmp_path):
     [
         ("{raw,masks}/{x,y}.png", ("raw", "masks")),
         ("{images,masks,labels}/{x,y}.png", ("images", "labels")),
-        ("p{1/p1,2/p2}_{flair,t1,seg}.nii.gz", ("flair", "seg")),
+        ("p{1/p1,2/p2}_{pet,ct,seg}.nii.gz", ("pet", "seg")),
     ],
 )
 def test_pairs_that_may_be_read_in_two_ways_stop_and_the_advice_works(tree, sources, tmp_path):
-    with pytest.raises(ImagenormError, match=f"source: {sources[0]}.*source: {sources[1]}"):
+    with pytest.raises(ImagenormError, match=f"image: .*{sources[0]}.*\n  mask: .*{sources[1]}"):
         understood(build(tmp_path, tree))
     chosen = pairs_in(tmp_path, features={"image": {"source": sources[0]}, "mask": {"source": sources[1]}})
     assert [(sources[0] in image, sources[1] in mask) for _, image, mask in chosen] == [(True, True)] * 2
-    assert understood(tmp_path, features={"image": None}).expected == len(expand(tree))
+    assert understood(tmp_path, features={"image": None}).listing.expected == len(expand(tree))
 
 
 def test_a_mask_beside_its_image_stays_out_of_the_mean(tmp_path):
@@ -160,7 +160,7 @@ def test_a_mask_beside_its_image_stays_out_of_the_mean(tmp_path):
 
 def test_a_word_in_a_few_names_makes_no_pairs(tmp_path):
     found = understood(build(tmp_path, "{a,b}/{1,2,3}.png", "a/shooting_{target,range}.png", "b/mask.png"))
-    assert (found.features, found.counts.total(), found.warnings) == (["image"], 9, [])
+    assert (found.features, counts(found).total(), found.warnings) == (["image"], 9, [])
 
 
 def test_kaggle_carvana(tmp_path):
@@ -172,7 +172,7 @@ def test_kaggle_carvana(tmp_path):
 def test_coco(tmp_path):
     build(tmp_path, "{train,val,test}2017/{1,2}.jpg", "annotations/instances_{train,val}2017.json")
     found = understood(tmp_path)
-    assert found.counts == {("train", None): 2, ("eval", None): 2, ("test", None): 2}
+    assert counts(found) == {("train", None): 2, ("eval", None): 2, ("test", None): 2}
     assert (found.has_labels, found.warnings) == (False, [])
 
 
@@ -183,9 +183,9 @@ def test_yolo_with_its_caches(folders, tmp_path):
     with open(tmp_path / f"{expand(labels)[0]}.cache", "wb") as file:
         np.save(file, {"version": 1})
     found = understood(tmp_path)
-    assert found.counts == {("train", None): 1, ("eval", None): 1}
+    assert counts(found) == {("train", None): 1, ("eval", None): 1}
     assert "taken for a cache" in found.warnings[0]
-    assert image_stats(tmp_path)["images"] == 2
+    assert image_stats(tmp_path, "--split", "all")["images"] == 2
 
 
 def test_pascal_voc(tmp_path):
@@ -226,6 +226,9 @@ def test_nnu_nets_numbered_files_are_channels(tmp_path):
 @pytest.mark.parametrize("name", ["scan.nii.gz", "scan.nrrd", "scans.7z", "data.arrow"])
 def test_a_data_container_is_never_a_side_file(name, tmp_path):
     put(tmp_path / name, b"?" * 500)
+    if name.endswith(".gz"):
+        assert "different kinds" in refusal("stats", build(tmp_path, "preview.png"))
+        return
     found = understood(build(tmp_path, "preview.png"))
     assert name in found.accounts().used or name in found.warnings[0]
 
@@ -234,8 +237,8 @@ def test_a_data_container_is_never_a_side_file(name, tmp_path):
 def test_a_pattern_does_not_follow_links_in_circles(scheme, tmp_path):
     build(tmp_path, "d/{a,b}/{1,2}.png")
     (tmp_path / "d" / "a" / "up").symlink_to("..")
-    assert discover(Data(data=f"{scheme}{tmp_path}/d/**/*.png")).expected == 4
-    assert discover(Data(data=f"{scheme}{tmp_path}/d")).expected == 4
+    assert resolve(Data(data=f"{scheme}{tmp_path}/d/**/*.png")).catalog.listing.expected == 4
+    assert resolve(Data(data=f"{scheme}{tmp_path}/d")).catalog.listing.expected == 4
 
 
 def test_a_pipe_and_a_link_to_it_are_passed_over(tmp_path):
@@ -257,7 +260,7 @@ def test_a_file_from_the_future_is_seen_to_change(name, tmp_path):
         while put(tmp_path / name, content).stat().st_ctime_ns == before:  # The clock of a file system is coarse.
             pass
         os.utime(tmp_path / name, (4e9, 4e9))
-        prints.add(understood(tmp_path).fingerprint())
+        prints.add(understood(tmp_path).fingerprint)
     assert len(prints) == 2
 
 
@@ -266,7 +269,7 @@ def test_splits_names_folders_files_and_places_outside(tmp_path):
     build(tmp_path, "elsewhere/{a,b}/{1,2}.png")
     assert as_used(data, splits={"train": "x", "eval": "../elsewhere"}) == TWO_BY_TWO
     found = understood(data, splits={"train": "x", "eval": str(data / "y")})
-    assert found.counts == TWO_BY_TWO and "z/a/, z/b/" in found.warnings[0]
+    assert counts(found) == TWO_BY_TWO and "z/a/, z/b/" in found.warnings[0]
     assert as_used(data, splits={"train": ["x", "z"], "eval": "y"})["train", "a"] == 4
     config = put(tmp_path / "c.yaml", "data: data\nsplits: {train: data/x, eval: y}")
     assert image_stats(config, "--split", "train")["images"] == 4

@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from helpers import ROOT, assert_describes, cli, image_stats, noise, put, refusal
 from imagenorm import ImagenormError
 from imagenorm.config import Data, load_config
-from imagenorm.sources.catalog import discover
+from imagenorm.resolve import resolve
+from miniatures import readings, stored
 
 IMAGES = noise(3, 6, 8, 3)
 ROWS = [("img/a.png", "no"), ("img/b é.png", "007"), ("img/c.png", "1.0")]
@@ -33,7 +35,7 @@ def test_a_manifest_reads_as_the_clean_one(name, tmp_path):
         put(tmp_path / path, image)
     manifest = put(tmp_path / name, MANIFESTS[name])
     assert_describes(image_stats(manifest), IMAGES)
-    (chunk,) = discover(Data(data=manifest)).chunks
+    (chunk,) = resolve(Data(data=manifest)).catalog.chunks
     assert sorted((row.source, row.label) for row in chunk.entries) == ROWS
 
 
@@ -122,4 +124,29 @@ def test_init_writes_a_config_for_what_it_finds(photos, tmp_path):
         3,
         "label",
     )
-    assert "config already" in refusal("init", photos, "--out", tmp_path / "a.yaml")
+    assert "exists already" in refusal("init", photos, "--out", tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize("more", ["", "label", "mask"])
+def test_columns_of_paths_ask_whether_they_are_channels(more, tmp_path):
+    rows = [f"red,nir,{more}".strip(",")]
+    for index in range(4):
+        for name, value in {"red": 100, "nir": 900, "mask": index % 2}.items():
+            name = f"{name}{index}.tif"
+            put(tmp_path / name, stored(name, np.full((4, 4), value, np.uint16 if value > 1 else np.uint8)))
+        last = {"": "", "label": f",{index % 2}", "mask": f",mask{index}.tif"}[more]
+        rows.append(f"red{index}.tif,nir{index}.tif{last}")
+    options = readings(refusal("stats", put(tmp_path / "list.csv", "\n".join(rows))))
+    configs = [put(tmp_path / f"{at}.yaml", f"data: list.csv\n{lines}") for at, lines in enumerate(options)]
+    assert [image_stats(config)["mean"] for config in configs[:3]] == [[100, 900], [100], [900]]
+    task = json.loads(cli("inspect", configs[0], "--json").stdout)["task"]
+    assert task == {"": "image_to_image", "label": "classify", "mask": "segment"}[more]
+    backwards = put(tmp_path / "c.yaml", "data: list.csv\nfeatures: {image: {channels: [NIR, red]}}")
+    assert image_stats(backwards)["mean"] == [900, 100]
+    assert "Did you mean 'nir'" in refusal("stats", put(backwards, backwards.read_text().replace("NIR", "nri")))
+
+
+def test_the_one_column_of_files_may_have_any_name(tmp_path):
+    for (path, _), image in zip(ROWS, IMAGES, strict=True):
+        put(tmp_path / path, image)
+    assert_describes(image_stats(put(tmp_path / "list.csv", CLEAN.replace("path", "radiograph"))), IMAGES)

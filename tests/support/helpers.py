@@ -146,6 +146,21 @@ def resized(path, size):
     return np.round(tf.image.resize(pillow(path), size, antialias=True).numpy()).astype(np.uint8)
 
 
+@contextlib.contextmanager
+def unoptimized_graphs():
+    """Skips TensorFlow's graph optimizer, which takes half a second at the first call of each graph that decodes.
+
+    Users run with it, so this is only for tests whose subject is not the arithmetic of a graph.
+    """
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
 def example(**values):
     import tensorflow as tf
 
@@ -184,15 +199,28 @@ def newest_model(out):
     return max((out / "serving_model").glob("[0-9]*"), key=lambda version: int(version.name))
 
 
+def replay_warm_up(export):
+    """Replays an export's warm-up file, parsed by TensorFlow Serving's own classes. Returns each signature's answer."""
+    import tensorflow as tf
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+    model, answers = tf.saved_model.load(export), {}
+    for record in tf.data.TFRecordDataset(f"{export}/assets.extra/tf_serving_warmup_requests"):
+        request = PredictionLog.FromString(record.numpy()).predict_log.request
+        inputs = {key: tf.io.parse_tensor(x.SerializeToString(), x.dtype) for key, x in request.inputs.items()}
+        answers[request.model_spec.signature_name] = model.signatures[request.model_spec.signature_name](**inputs)
+    return answers
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def write_nifti(path, stored, slope=1, intercept=0):
+def write_nifti(path, stored, slope=1, intercept=0, affine=None):
     import nibabel
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    volume = nibabel.Nifti1Image(stored, np.eye(4))
+    volume = nibabel.Nifti1Image(stored, np.eye(4) if affine is None else affine)
     volume.header.set_slope_inter(slope, intercept)
     nibabel.save(volume, path)
     return path

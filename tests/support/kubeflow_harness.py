@@ -73,15 +73,22 @@ def _expanded(argument, environment):
     return re.sub(r"\$\$|\$\((\w+)\)", lambda found: environment.get(found[1], found[0]) if found[1] else "$", argument)
 
 
-def execute(path, backend, bin_folder, warm, cold=(), **given):
-    """Returns each task's output artifacts. The tasks in `cold` import everything themselves; see warm.py."""
+def execute(path, backend, bin_folder, warm, cold=(), done=(), until=None, **given):
+    """Returns each task's output artifacts.
+
+    The tasks in `cold` import everything themselves; see warm.py. Those in `done` keep the artifacts that it gives.
+    The run ends after the task `until`.
+    """
     spec = next(yaml.safe_load_all(path.read_text()))
     declared, tasks = spec["root"]["inputDefinitions"]["parameters"], spec["root"]["dag"]["tasks"]
     values = {name: parameter["defaultValue"] for name, parameter in declared.items()} | given
-    made = {}
+    assert given.keys() <= declared.keys(), "the back end would refuse this parameter"
+    made = dict(done)
     for name in graphlib.TopologicalSorter(
         {n: task.get("dependentTasks", ()) for n, task in tasks.items()}
     ).static_order():
+        if name in made:
+            continue
         component = spec["components"][tasks[name]["componentRef"]["name"]]
         made[name] = {
             key: {"name": f"artifacts/{name}-{key}", "type": output["artifactType"], "uri": backend.uri(name, key)}
@@ -89,7 +96,7 @@ def execute(path, backend, bin_folder, warm, cold=(), **given):
         }
         call = json.loads(json.dumps(_call(tasks[name], component, values, made, made[name])))
         pod = backend.folder / "pod"
-        pod.mkdir()
+        pod.mkdir(parents=True)
         backend.prepare(name, call, pod)
         container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
         line = [json.dumps(call) if part == "{{$}}" else part for part in container["command"] + container["args"]]
@@ -114,6 +121,8 @@ def execute(path, backend, bin_folder, warm, cold=(), **given):
             made[name][key] |= group["artifacts"][0]
         backend.collect(made[name].values(), pod)
         shutil.rmtree(pod)
+        if name == until:
+            break
     return made
 
 

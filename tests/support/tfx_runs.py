@@ -2,11 +2,21 @@
 
 from pathlib import Path
 
+import yaml
 from tfx import v1 as tfx
 from tfx.orchestration import metadata
 from tfx.types import standard_artifacts
 
-from helpers import strict_json
+from helpers import cli, put, strict_json
+
+
+def run_until_training(config, *flags):
+    """Runs a config's first two steps, and stops it in the third with a `train.model` that returns no model."""
+    put(config.parent / "no_model.py", "def build_model(input_shape, output_shape): pass")
+    keys = yaml.safe_load(config.read_text()) | {"train": {"model": "no_model.py"}}
+    done = cli("run", put(config.with_name("untrained.yaml"), yaml.safe_dump(keys)), *flags)
+    assert done.returncode == 2 and "train.model returned None" in done.stderr, done.stderr
+    return done
 
 
 def run_components(folder, components, *beam_arguments):
@@ -30,9 +40,9 @@ def imported_examples(folder):
     return tfx.dsl.Importer(str(folder), standard_artifacts.Examples, properties=splits).with_id("examples")
 
 
-def measured(artifacts):
+def measured(artifacts, feature="image"):
     path = Path(artifacts["imagenorm.ImageStatistics"].uri, "statistics.json")
-    return strict_json(path.read_text())["features"]["image"]
+    return strict_json(path.read_text())["features"][feature]
 
 
 def records_read(artifacts):

@@ -1,5 +1,6 @@
 """Trees of small files, and what the product makes of them."""
 
+import collections
 import functools
 import io
 import re
@@ -8,9 +9,8 @@ import zlib
 import numpy as np
 
 from helpers import encode, put
-from imagenorm.config import Data
-from imagenorm.sources.catalog import discover
-from imagenorm.sources.splits import count_as_used, for_training
+from imagenorm.config import Config
+from imagenorm.resolve import resolve
 
 
 def expand(pattern):
@@ -26,7 +26,7 @@ def expand(pattern):
 def _content(name):
     pixels = np.frombuffer(zlib.crc32(name.encode()).to_bytes(4, "big"), np.uint8).reshape(2, 2)
     if name.endswith(".npy"):
-        np.save(buffer := io.BytesIO(), pixels)
+        np.save(buffer := io.BytesIO(), {"masks": pixels} if name.endswith("_seg.npy") else pixels)  # Cellpose pickles.
         return buffer.getvalue()
     return b"text" if name.endswith((".txt", ".xml", ".json", ".yaml", ".md")) else encode(pixels)
 
@@ -39,10 +39,15 @@ def build(root, *patterns):
 
 
 def understood(source, **keys):
-    return discover(Data(data=source, **keys))
+    return resolve(Config(data=source, **keys)).catalog
+
+
+def counts(catalog):
+    """The number of examples of each of the source's own splits, and of each label."""
+    return collections.Counter((example.split, example.label) for example in catalog.outline())
 
 
 def as_used(source, **keys):
     """The number of examples of each split and label in a run."""
-    catalog = understood(source, **keys)
-    return count_as_used(*for_training(catalog, catalog.data, needs_label=catalog.has_labels)).counts
+    catalog, splitter = resolve(Config(data=source, **keys)).for_training().division
+    return collections.Counter((example.split, example.label) for example in map(splitter.assign, catalog.outline()))

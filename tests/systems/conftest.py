@@ -4,7 +4,15 @@ import socket
 import subprocess
 import time
 
+import psutil
 import pytest
+
+
+@pytest.fixture(scope="session")
+def private_network():
+    """Stops a test whose programs listen on every interface, unless loopback is the only one."""
+    up = [name for name, interface in psutil.net_if_stats().items() if interface.isup]
+    assert up == ["lo"], "Run this with `make test-systems`, which gives it a network namespace of its own."
 
 
 @pytest.fixture(scope="session")

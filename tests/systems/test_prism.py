@@ -37,7 +37,7 @@ os.execv(sys.executable, [sys.executable, "-m", "apache_beam.runners.worker.sdk_
 
 
 @pytest.fixture
-def config(tmp_path, photos, installed, listening, free_port, own_cache):
+def config(private_network, tmp_path, photos, installed, listening, free_port, own_cache):
     """The workers have the installed wheel, and no path to the checkout."""
     job, pool = free_port(), free_port()
     boot = put(tmp_path / "boot", BOOT.format(python=installed / "python"))

@@ -118,8 +118,8 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_no_bad_record(minio, ph
         return is_new
 
     with faulty_link(minio[1], once) as port:
-        done = command("stats", "s3://bucket/photos", "--skip-bad", "--json", env=at(port))
-    assert len(dropped) == 4 and done.stdout == command("stats", photos, "--json").stdout, done.stderr
+        done = command("stats", "s3://bucket/photos", "--split", "all", "--skip-bad", "--json", env=at(port))
+    assert len(dropped) == 4 and done.stdout == command("stats", photos, "--split", "all", "--json").stdout, done.stderr
     with faulty_link(minio[1], lambda sent: b"flower/03.jpeg" in sent) as port:
         done = command("stats", "s3://bucket/photos", "--skip-bad", env=at(port) | {"AWS_MAX_ATTEMPTS": "1"})
     assert (done.returncode, done.stdout) == (2, "") and "Check the network" in done.stderr

@@ -5,25 +5,27 @@ import pytest
 import tensorflow as tf
 from scipy import special
 from sklearn import metrics
+from sklearn.utils.class_weight import compute_sample_weight
 
 from helpers import encode, noise
 from imagenorm import Image, ImagenormError
 from imagenorm.config import Train
 from imagenorm.formats.pixels import Unreadable
-from imagenorm.tasks import cells, losses, models
+from imagenorm.targets import cells
+from imagenorm.targets.table import TASKS
+from imagenorm.tasks import losses, models
 from imagenorm.tasks.protocol import Target, mean_ratio
 from imagenorm.tasks.segment import likely_ignored
-from imagenorm.tasks.table import TASKS
 
 
 def studied(name, target, stored, **options):
     kind = TASKS[name].load()
-    actual = tf.nest.map_structure(np.asarray, kind(target).actual(stored))
-    return kind(kind(target).study([actual], Train(**options)))
+    actual = tf.nest.map_structure(np.asarray, kind(target).true_targets(stored))
+    return kind(kind(target).fit_target([actual], Train(**options)))
 
 
 def figure(task, served, stored):
-    return mean_ratio(task.score_outputs(served, task.actual(stored))["ratios"].numpy().sum(axis=0))
+    return mean_ratio(task.score_outputs(served, task.true_targets(stored))["ratios"].numpy().sum(axis=0))
 
 
 def scores(*shape):
@@ -41,7 +43,7 @@ def test_classify():
     task = studied("classify", Target(["label"], "label", ["a", "b", "c"]), stored)
     served, given = task.head(output, None), np.array(list("abc"))[np.argmax(output, 1)]
     assert figure(task, served, stored) == metrics.accuracy_score(labels, given)
-    assert figure(task, task.trivial(stored["label"]), stored) == 0.5
+    assert figure(task, task.baseline_prediction(stored["label"]), stored) == 0.5
     assert np.array_equal(task.counts(served, stored["label"])["confusion"], metrics.confusion_matrix(labels, given))
     probabilities = special.softmax(output, 1)
     for activation, values in ((None, output), ("softmax", tf.constant(probabilities))):
@@ -60,7 +62,7 @@ def test_multilabel():
     served = task.head(output, None)
     assert figure(task, served, stored) == pytest.approx(metrics.f1_score(wanted, output > 0, average="micro"))
     best = metrics.f1_score(wanted, [[1, 0, 1]] * 5, average="micro")
-    assert figure(task, task.trivial(task.actual(stored)), stored) == pytest.approx(best)
+    assert figure(task, task.baseline_prediction(task.true_targets(stored)), stored) == pytest.approx(best)
     served = task.head(tf.constant([[0.6, 0.1, 0.98]]), "sigmoid")
     assert served["labels"].numpy().tolist() == [[b"d", b"a", b""]]
     assert task.rows(tf.nest.map_structure(np.asarray, served))[0]["labels"] == ["d", "a"]
@@ -92,7 +94,15 @@ def test_regress():
     np.testing.assert_allclose(encoded, (exact - exact.mean(0)) / [*exact.std(0)[:2], 1], atol=1e-6)
     np.testing.assert_allclose(np.transpose(list(task.head(encoded, None).values())), values, rtol=1e-6)
     trivial = metrics.mean_absolute_error(exact, [exact.mean(0)] * 9)
-    assert figure(task, task.trivial(task.actual(stored)), stored) == pytest.approx(trivial)
+    assert figure(task, task.baseline_prediction(task.true_targets(stored)), stored) == pytest.approx(trivial)
+
+
+def test_balanced_weights_for_pixels_leave_the_ignored_id_out():
+    ids = np.array([0, 0, 0, 2, 7, 255])[noise(3, 6, 5) % 6]
+    (task, stored), output, counts = masks(ids, class_weights="balanced"), scores(3, 6, 5, 3), ids != 255
+    weights = compute_sample_weight("balanced", ids[counts])
+    wanted = metrics.log_loss(ids[counts], special.softmax(output.numpy()[counts], -1), sample_weight=weights)
+    np.testing.assert_allclose(task.loss(None, None)(task.encode(stored, {}), output), wanted, rtol=1e-5)
 
 
 def test_segment():

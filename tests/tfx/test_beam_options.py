@@ -23,7 +23,7 @@ POOL = [*CLUSTER, "--environment_type=EXTERNAL", "--environment_config=localhost
 
 
 def completed(*arguments):
-    return PipelineOptions(beam_options.complete(arguments)).get_all_options()
+    return PipelineOptions(beam_options.with_defaults(arguments)).get_all_options()
 
 
 @pytest.mark.parametrize("given", [[], ["--runner=DirectRunner"], ["--runner", "direct"]])
@@ -39,7 +39,7 @@ def test_an_orchestrator_may_supply_the_beam_pipeline():
 
 def test_the_components_refuse_the_dask_runner():
     with pytest.raises(ImagenormError, match="only one output"):
-        beam_options.complete(["--runner=DaskRunner"])
+        beam_options.with_defaults(["--runner=DaskRunner"])
 
 
 def test_remote_workers_get_a_package_that_installs_and_asks_for_nothing(tmp_path):
@@ -54,7 +54,7 @@ def test_remote_workers_get_a_package_that_installs_and_asks_for_nothing(tmp_pat
 
 def test_a_portable_runner_gets_the_image_where_it_looks_for_it():
     options = PipelineOptions(
-        beam_options.complete([*CLUSTER, "--sdk_container_image=ours:1", "--sdk_location=container"])
+        beam_options.with_defaults([*CLUSTER, "--sdk_container_image=ours:1", "--sdk_location=container"])
     )
     assert environments.DockerEnvironment.from_options(options.view_as(PortableOptions)).container_image == "ours:1"
 
@@ -68,7 +68,7 @@ def test_beams_own_image_is_refused(runner):
 
 @pytest.mark.parametrize("runner", ["FlinkRunner", "SparkRunner", "PrismRunner"])
 def test_an_embedded_engine_needs_no_package(runner):
-    assert beam_options.stays_here([f"--runner={runner}"])
+    assert beam_options.workers_are_local([f"--runner={runner}"])
     assert completed(f"--runner={runner}")["extra_packages"] is None
 
 

@@ -53,14 +53,16 @@ def test_the_full_analysis_through_the_portable_job_api(photos, run, warm, tmp_p
     with subprocess.Popen([sys.executable, "-c", JOB_SERVICE], stdout=subprocess.PIPE, text=True) as service:
         try:
             examples = ImageExampleGen(photos, image=imagenorm.Image(size=32))
-            transform = ImageTransform(examples.outputs["examples"], image=imagenorm.Image(size=32))
+            transform = ImageTransform(
+                examples.outputs["examples"], image=imagenorm.Image(size=32), materialize=False, disable_statistics=True
+            )
             options = [
                 "--runner=PortableRunner",
                 f"--job_endpoint=localhost:{int(service.stdout.readline())}",
                 "--environment_type=beam:env:harness_subprocess_python:v1",
                 f"--environment_config={worker}",
             ]
-            found = run_components(tmp_path, [examples, transform], *beam_options.complete(options))
+            found = run_components(tmp_path, [examples, transform], *beam_options.with_defaults(options))
         finally:
             service.kill()
     assert measured(found) == strict_json((run / "statistics.json").read_text())["features"]["image"]
@@ -111,5 +113,5 @@ def test_two_dask_workers_and_a_retried_bundle(tmp_path):
 @pytest.mark.pipeline
 def test_repeated_bundles_add_no_record_twice(photos, tmp_path):
     examples = ImageExampleGen(photos, image=imagenorm.Image(size=32))
-    found = run_components(tmp_path, [examples], *beam_options.complete(["--direct_runner_bundle_repeat=1"]))
+    found = run_components(tmp_path, [examples], *beam_options.with_defaults(["--direct_runner_bundle_repeat=1"]))
     assert len(list(tf.data.TFRecordDataset(glob.glob(f"{found['Examples'].uri}/Split-*/*"), "GZIP"))) == 104

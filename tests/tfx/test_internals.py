@@ -35,7 +35,7 @@ UNPROMISED = (
 )
 
 
-class Executor(internals.BeamExecutor):
+class Executor(internals.PipelineExecutor):
     def Do(self, *_):
         pass
 

@@ -15,6 +15,7 @@ from helpers import (
     pillow,
     put,
     refusal,
+    replay_warm_up,
     resized,
     skip_module_on_arm,
     strict_json,
@@ -38,7 +39,7 @@ def test_the_output_is_a_line_a_step_and_a_summary(run, photos):
     assert [line.split()[1].rstrip(":") for line in lines if line.startswith("[")] == STEPS
     understood = cli("inspect", photos).stdout.splitlines()
     assert lines[: len(understood) + 1] == [*understood, "Loading TFX"]
-    others = ("[", "  epoch ", "  80 examples wait on disk", "104 found, 104 used")
+    others = ("[", "  epoch ", "  80 examples wait on disk", "  24 examples wait on disk", "104 found, 104 used")
     assert all(line.startswith(others) for line in lines[len(understood) + 1 :]), lines
     summary = (run.parent / "stdout").read_text()
     assert all(
@@ -78,15 +79,10 @@ def test_the_transform_graph_is_standard_and_a_normalizer_loads_from_the_run(run
     )
 
 
-def test_the_export_warms_up(run):
-    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
-
-    (record,) = tf.data.TFRecordDataset(newest_model(run) / "assets.extra" / "tf_serving_warmup_requests")
-    request = PredictionLog.FromString(record.numpy()).predict_log.request
-    signature = tf.saved_model.load(newest_model(run)).signatures[request.model_spec.signature_name]
-    assert signature(**{key: tf.constant(tf.make_ndarray(value)) for key, value in request.inputs.items()})[
-        "label"
-    ].shape == [1]
+def test_the_export_warms_up(run, unoptimized):
+    answers = replay_warm_up(newest_model(run))
+    assert set(answers) == {"serving_default", "serve_pixels", "serve_examples", "preprocess"}
+    assert answers["serving_default"]["label"].shape == answers["serve_examples"]["label"].shape == [1]
 
 
 def test_a_folder_with_someone_elses_files_is_left_alone(photos, tmp_path):

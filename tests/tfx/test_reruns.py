@@ -1,10 +1,12 @@
 """One project over time. Its runs are made once, each going on from the one before; the tests read their traces."""
 
+import contextlib
 import os
 import pickle
 import shutil
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 
@@ -20,6 +22,7 @@ from helpers import (
     resized,
     skip_module_on_arm,
     strict_json,
+    unoptimized_graphs,
 )
 
 skip_module_on_arm()
@@ -27,12 +30,13 @@ skip_module_on_arm()
 from tfx import v1 as tfx
 
 from imagenorm.tfx import create_pipeline
+from tfx_runs import measured, newest_artifacts, run_until_training
 
 pytestmark = pytest.mark.pipeline
 STEPS = ["ImageExampleGen", "ImageTransform", "Trainer", "Evaluator", "Pusher"]
-CONFIG = "data: data\nout: out\nimage: {size: 32}\ntrain: {epochs: 1, model: spy.py}\n"
+CONFIG = "data: data\nout: out\nimage: {size: 32}\ntrain: {epochs: 1, batch_size: 8, model: spy.py}\n"
 SPYING_MODEL = """
-import uuid, keras, numpy, tensorflow as tf
+import uuid, h5py, keras, numpy, tensorflow as tf
 
 class Spy(keras.Sequential):
     def train_step(self, data):
@@ -40,7 +44,11 @@ class Spy(keras.Sequential):
         return super().train_step(data)
 
 def build_model(input_shape, output_shape):
-    return Spy([keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(output_shape[0])])
+    with h5py.File({weights!r}) as file:
+        gain = keras.layers.Rescaling(float(file["gain"][()]))
+    # From zero and on mean colours, one epoch learns the classes in any order of the examples.
+    scores = keras.layers.Dense(output_shape[0], kernel_initializer="zeros")
+    return Spy([keras.Input(input_shape), gain, keras.layers.GlobalAveragePooling2D(), scores])
 """
 BLIND_MODEL = """
 import keras
@@ -59,15 +67,23 @@ tf.io.write_file(out, result["image"].numpy().tobytes())
 """
 
 
-def live(project, photos):
+def write_gain(project, gain):
+    with h5py.File(project / "gain.h5", "w") as file:
+        file["gain"] = gain
+
+
+def live(project, photos, later_runs):
     shutil.copytree(photos, project / "data")
+    for path in project.glob("data/*/flower/*"):  # Blue flowers are learnt in one epoch.
+        put(path, encode(pillow(path) * np.uint8([0, 1, 0]) + np.uint8([0, 0, 255]), path.suffix[1:].upper()))
     stripes = np.zeros((128, 128, 3), np.uint8)
     stripes[:, ::4] = 255
     put(project / "data/train/temple/stripes.png", stripes)
     put(project / "data/train/flower/cut.jpg", encode(noise(40, 40, 3), "JPEG")[:900])
-    put(project / "data/val/temple/also-a-flower.png", pillow(photos / "val/flower/00.png"))  # No model is perfect.
+    put(project / "data/val/temple/also-a-flower.png", pillow(project / "data/val/flower/00.png"))  # Never perfect.
     (project / "fed").mkdir()
-    put(project / "spy.py", SPYING_MODEL.format(folder=str(project / "fed")))
+    put(project / "spy.py", SPYING_MODEL.format(folder=str(project / "fed"), weights=str(project / "gain.h5")))
+    write_gain(project, 1)
     out, seen = project / "out", {}
 
     def note(name, done):
@@ -80,30 +96,40 @@ def live(project, photos):
         done.copies = len(list(out.glob("pipeline/ImageExampleGen/examples/*")))
         seen[name] = done
 
+    def config(more, skip_bad=True):
+        return put(project / "config.yaml", f"{CONFIG}skip_bad: {skip_bad}\n{more}")
+
     def run(name, more="", skip_bad=True):
-        note(name, cli("run", put(project / "config.yaml", f"{CONFIG}skip_bad: {skip_bad}\n{more}")))
+        note(name, cli("run", config(more, skip_bad)))
+
+    def measure(name, more, *flags):
+        note(name, run_until_training(config(more), *flags))
+        seen[name].measured = measured(newest_artifacts(out))
 
     listed = []
     with mock.patch("os.scandir", lambda path=".", scan=os.scandir: listed.append(path) or scan(path)):
         run("first")
     seen["listings"] = listed.count(str(project / "data" / "train" / "flower"))
     seen["fed"] = np.concatenate([np.load(path) for path in (project / "fed").iterdir()])
+    later_runs.enter_context(unoptimized_graphs())
     run("identical")
     (out / "report.html").unlink()
     run("report lost")
     put(project / "blind.py", BLIND_MODEL)
-    worse = CONFIG.replace("spy.py", "blind.py") + "skip_bad: true\nevaluate: {max_drop: 0.05}"
+    worse = CONFIG.replace("spy.py", "blind.py") + "skip_bad: true"
     note("worse", cli("run", put(project / "worse.yaml", worse)))
     tfx.orchestration.LocalDagRunner().run(create_pipeline(project / "worse.yaml"))
     seen["models after create_pipeline"] = contents(out / "serving_model")
     run("bad image", skip_bad=False)
-    run("option", "normalize: {method: minmax}\nevaluate: {min_accuracy: 1}")
+    run("poor", "evaluate: {min_accuracy: 1}")
+    note("anyway", cli("run", project / "worse.yaml", "--max-drop", "null"))
+    measure("option", "normalize: {method: minmax}")
 
     for path in project.glob("data/val/*/*"):
         put(path, pillow(path) // 4)
     source, own = (ROOT / "pipeline" / "preprocessing.py").read_text(), "preprocessing_fn: own.py\n"
     put(project / "own.py", source)
-    run("other evaluation images", own)
+    measure("other evaluation images", own)
     put(project / "own.py", source.replace("(32, 32)", "(16, 16)"))
     run("edited code", own)
     run("drift", own + "drift: {block: true}")
@@ -113,12 +139,19 @@ def live(project, photos):
     run("drift after clean", own + "drift: {block: true}")
     min(out.glob("serving_model/3/variables/*")).unlink()
     run("weights lost", own)
+    write_gain(project, 2)
+    run("edited weights", own)
+    measure("forced", own, "--force")
     (project / "seen").write_bytes(pickle.dumps(seen))
 
 
 @pytest.fixture(scope="module")
 def project(made_once, photos):
-    return made_once("reruns", lambda folder: live(folder, photos))
+    def make(folder):
+        with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache")), contextlib.ExitStack() as later_runs:
+            live(folder, photos, later_runs)
+
+    return made_once("reruns", make)
 
 
 @pytest.fixture(scope="module")
@@ -169,28 +202,43 @@ def test_a_bad_image_stops_the_run_and_earlier_outputs_stay(seen):
     assert "train/flower/cut.jpg: it is cut off" in done.stderr
 
 
-def test_a_changed_option_runs_again_and_a_poor_model_is_held_back(seen):
-    assert (outcome(seen["option"]), seen["option"].models) == ((1, STEPS[1:]), seen["first"].models)
+def test_a_model_below_the_bar_is_held_back(seen):
+    assert (outcome(seen["poor"]), seen["poor"].models) == ((1, STEPS[3:]), seen["first"].models)
+
+
+def test_a_changed_option_measures_again_and_force_reads_again_too(seen):
+    assert (seen["option"].fresh, seen["forced"].fresh) == (["ImageTransform"], STEPS[:2])
 
 
 def test_changed_evaluation_images_are_noticed_and_never_move_the_statistics(seen):
     done = seen["other evaluation images"]
-    assert outcome(done) == (0, STEPS)
-    assert done.statistics["features"]["image"] == seen["first"].statistics["features"]["image"]
+    assert done.fresh == STEPS[:2]
+    assert done.measured == seen["first"].statistics["features"]["image"]
 
 
 def test_an_edited_preprocessing_fn_runs_again(seen):
     assert outcome(seen["edited code"]) == (0, STEPS[1:])
-    for name, side in (("other evaluation images", 32), ("edited code", 16)):
-        assert seen[name].statistics["features"]["image"]["count"] == [81 * side * side] * 3
+    assert seen["other evaluation images"].measured["count"] == [81 * 32 * 32] * 3
+    assert seen["edited code"].statistics["features"]["image"]["count"] == [81 * 16 * 16] * 3
 
 
-def test_a_worse_model_is_held_back_and_both_figures_are_shown(seen):
+def test_an_edited_file_that_the_model_opens_trains_again(seen):
+    done = seen["edited weights"]
+    assert outcome(done) == (0, STEPS[2:]) and "serving_model/5\n" in done.stdout
+    assert "gain.h5 has changed since spy.py used it" in done.stderr
+
+
+def test_a_clearly_worse_model_is_held_back_by_default_and_both_figures_are_shown(seen):
     first, worse = seen["first"], seen["worse"]
     earlier = first.stdout.partition("Held-out accuracy: ")[2].split()[0]
     assert worse.returncode == 1 and f"(version 1), on the same data: {earlier}\n" in worse.stdout
     assert first.models == worse.models == seen["models after create_pipeline"]
     assert b"worse than the one that was last pushed" in worse.results["held-back.html"]
+
+
+def test_a_worse_model_can_be_pushed_anyway(seen):
+    assert "To push it anyway, pass --max-drop null" in seen["worse"].stdout
+    assert seen["anyway"].returncode == 0 and "serving_model/2\n" in seen["anyway"].stdout
 
 
 def test_drift_can_hold_back_the_push(seen):

@@ -1,5 +1,6 @@
 """One table of cases through tf.data, tf.Transform and the reloaded SavedModel, against NumPy in float64."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 import imagenorm
 from helpers import needs_tfx
-from imagenorm import Normalize
+from imagenorm import Chain, Normalize
 
 METHODS = ["zscore", "center", "minmax", "maxabs", "robust", "whiten"]
 
@@ -38,7 +39,29 @@ CASES = {
 }
 
 
+def one_case_of(spec):
+    """The types take turns."""
+    cases = [case for case in CASES if CASES[case][1] is spec]
+    return cases[SPECS.index(spec) % len(cases)]
+
+
+# tf.Transform is slow with many analyzers. It gets each spec with one type, and tf.data gets all.
+IN_BEAM = list(map(one_case_of, SPECS))
+CHAINS = {
+    "mean_image_then_each": (
+        "complex64",
+        Chain(Normalize(method="center", per="pixel"), Normalize(method="maxabs", over="image")),
+    ),
+    "each_then_all": ("uint16", Chain(Normalize(method="minmax", over="image"), Normalize(method="whiten"))),
+    "two_fitted": ("float32", Chain(Normalize(method="minmax", per="pixel"), Normalize(per="global"))),
+}
+CASES |= CHAINS
+IN_BEAM += CHAINS
+
+
 def reference(x, spec):
+    if isinstance(spec, Chain):
+        return functools.reduce(reference, spec.steps, x)
     if spec.over == "image":
         return np.concatenate([reference(image[None], spec.replace(over="dataset")) for image in x])
     x = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
@@ -86,7 +109,11 @@ def test_over_a_batch(method):
 
 def preprocessing_fn(inputs):
     pixels = {name: tf.reshape(tf.io.decode_raw(inputs[name], name), [-1, 4, 5, 3]) for name in DATA}
-    outputs = {case: imagenorm.transform.normalize(pixels[dtype], spec) for case, (dtype, spec) in CASES.items()}
+    outputs = {
+        case: imagenorm.transform.normalize(pixels[dtype], spec)
+        for case, (dtype, spec) in CASES.items()
+        if case in IN_BEAM
+    }
     return {
         case: tf.stack([tf.math.real(x), tf.math.imag(x)], -1) if x.dtype.is_complex else x
         for case, x in outputs.items()
@@ -115,14 +142,15 @@ def transformed(tmp_path_factory):
     written = [dict(np.load(folder / f"{index}.npz")) for index in range(24)]
     layer = tft.TFTransformOutput(str(folder / "graph")).transform_features_layer()
     reloaded = layer({key: tf.constant([row[key] for row in rows], spec[key].dtype) for key in spec})
-    return {case: (np.stack([row[case] for row in written]), reloaded[case].numpy()) for case in CASES}
+    return {case: (np.stack([row[case] for row in written]), reloaded[case].numpy()) for case in IN_BEAM}
 
 
 @needs_tfx
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.pipeline
+@pytest.mark.parametrize("case", IN_BEAM)
 def test_tf_transform_and_its_saved_model(case, transformed):
     written, reloaded = (x[..., 0] + 1j * x[..., 1] if x.ndim == 5 else x for x in transformed[case])
     assert_right(case, written.reshape(reloaded.shape))
     assert_right(case, reloaded)
-    if CASES[case][0].startswith("uint") and CASES[case][1].over == "dataset":
+    if CASES[case][0].startswith("uint") and case not in CHAINS and CASES[case][1].over == "dataset":
         assert np.array_equal(reloaded, through_tf_data(case))

@@ -1,49 +1,40 @@
-"""Answers `imagenorm run` from a record of the last run, if nothing has changed. That takes no TensorFlow."""
+"""Repeats the output of the last `imagenorm run` if nothing has changed, without loading TensorFlow or TFX."""
 
-import contextlib
 import hashlib
 import io
 import json
 import logging
 import os
 import sys
-import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-import imagenorm
 from imagenorm import files, gc_freeze
-from imagenorm.cli.understanding import Understanding
+from imagenorm.cli.data_summary import DataSummary
+from imagenorm.cli.printing import print_result
 from imagenorm.config import Config
-from imagenorm.errors import ImagenormWarning
-from imagenorm.sources import listed_once
+from imagenorm.files import tree
+from imagenorm.resolve import ResolvedData, resolve
 from imagenorm.usercode import UserCode
-
-if TYPE_CHECKING:
-    from imagenorm.tfx.local_runner import Result
+from imagenorm.usercode.origins import own_version
 
 _FILE_NAME = f"{files.OUTPUT_MARKER}.last-run"
 _IMPORT_FOLDERS = tuple(sys.path)  # Loading TFX adds to the list.
 _log = logging.getLogger("imagenorm")
 
 
-@listed_once.sharing()
-def repeat_or_run(config: Config, out: TextIO, print_result: Callable[["Result", TextIO], int]) -> int:
-    """Returns the exit code, which `print_result` gives."""
+def repeat_or_run(config: Config, out: TextIO, *, force: bool) -> int:
+    """Runs the pipeline or repeats what the last run printed. Returns the exit code, 1 if nothing was pushed."""
     path = os.path.join(files.work_folder(files.absolute(config.out or "")), _FILE_NAME)
-    inputs = _digest_of_inputs(config)  # Before any step reads them, so that a change meanwhile is seen next time.
-    record = _load(path, inputs)
+    resolved = resolve(config)
+    inputs = _digest_of_inputs(resolved)  # Before any step reads them, so that the next run sees a change meanwhile.
+    record = None if force else _load(path, inputs)
     if record is None:
-        with _noting_messages() as messages, io.StringIO() as printed:
-            _tell_what_was_understood(config)
-            _log.info("Loading TFX", extra={"passing": True})
-            with gc_freeze.loading("tfx"):
-                from imagenorm.tfx import local_runner
-
-            result = local_runner.run(config)
-            code = print_result(result, printed)
-            text = printed.getvalue()
-        record = {"inputs": inputs, "outputs": result.left, "messages": messages, "printed": text, "code": code}
+        recorder = _MessageRecorder()
+        _log.addHandler(recorder)
+        try:
+            record = {"inputs": inputs, "messages": recorder.messages, **_run(resolved, force=force)}
+        finally:
+            _log.removeHandler(recorder)
         files.write(path, json.dumps(record))
     else:
         for level, message in record["messages"]:
@@ -52,52 +43,51 @@ def repeat_or_run(config: Config, out: TextIO, print_result: Callable[["Result",
     return record["code"]
 
 
-def _tell_what_was_understood(config: Config) -> None:
-    understood = Understanding.of(config, listed_once.listing(config).catalog, thorough=False)
-    for line in understood.lines():
-        _log.info("%s", line, extra={"lasting": True})
-    for text in understood.warnings:
-        warnings.warn(text, ImagenormWarning, stacklevel=1)
+def _run(resolved: ResolvedData, *, force: bool) -> dict[str, Any]:
+    """Logs a summary of the data and runs the pipeline. Returns the outputs' stamps, the text and the exit code."""
+    training_data = resolved.for_training()
+    summary = DataSummary.of(training_data, thorough=False)
+    for line in summary.lines():
+        _log.info("%s", line, extra={"before_steps": True})
+    summary.warn()
+    _log.info("Loading TFX", extra={"transient": True})
+    with gc_freeze.loading("tfx"):
+        from imagenorm.tfx import local_runner
+
+    result, printed = local_runner.run(training_data, force=force), io.StringIO()
+    print_result(result, printed)
+    return {"outputs": result.stamps, "printed": printed.getvalue(), "code": int(result.model is None)}
 
 
 def _load(path: str, inputs: str) -> dict[str, Any] | None:
-    """The record, if it is of these inputs and every output is as that run left it."""
+    """Returns the record, if it is of these inputs and every output is as that run left it."""
     try:
         record = json.loads(files.read_bytes(path))
-        if record["inputs"] != inputs:
-            return None
-        return record if all(files.digest_of_stamps(name) == left for name, left in record["outputs"].items()) else None
-    except (OSError, ValueError, KeyError, TypeError):  # The full run makes a new one, or says what is wrong.
+        unchanged = (tree.digest_of_stamps(name) == stamp for name, stamp in record["outputs"].items())
+        return record if record["inputs"] == inputs and all(unchanged) else None
+    except (OSError, ValueError, KeyError, TypeError):  # The full run makes a new one, or names the problem.
         return None
 
 
-def _digest_of_inputs(config: Config) -> str:
-    code = [(config.preprocessing_fn, "preprocessing_fn"), (config.train.model, "build_model")]
+def _digest_of_inputs(resolved: ResolvedData) -> str:
+    """Returns a hash of the data, the config, the user's code, our environment variables and the installed software."""
+    config = resolved.config
+    installed = {name for folder in _IMPORT_FOLDERS if os.path.isdir(folder) for name in os.listdir(folder)}
+    code = [(config.preprocessing_fn, "preprocessing_fn"), config.train.code]
     reference = config.drift and config.drift.reference
     inputs = [
-        config.given(),
+        resolved.fingerprint,
         [files.absolute(path) for path in (config.data, config.out or "")],
-        config.out,
-        listed_once.listing(config).fingerprint,
         [UserCode.find(name, default).to_json() for name, default in code if name],
-        reference and files.digest_of_stamps(reference),
+        reference and tree.digest_of_stamps(reference),
         sorted(item for item in os.environ.items() if item[0].startswith("IMAGENORM_")),
-        _software(),
+        [sys.version, own_version(), sorted(name for name in installed if name.endswith(".dist-info"))],
     ]
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
-def _software() -> list[Any]:
-    """Our own files, which change under one version in a checkout, and the version of every installed package."""
-    home = os.path.dirname(imagenorm.__file__)
-    own = [os.path.join(home, name) for name in files.walk(home) if "__pycache__" not in name]
-    installed = {name for folder in _IMPORT_FOLDERS if os.path.isdir(folder) for name in os.listdir(folder)}
-    versions = sorted(name for name in installed if name.endswith(".dist-info"))
-    return [sys.version, imagenorm.__version__, files.stamps(own), versions]
-
-
-class _Notes(logging.Handler):
-    """What a run says, as it would say it with every step cached."""
+class _MessageRecorder(logging.Handler):
+    """Records what a run logs, as it would log it with every step cached. Transient records are left out."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -105,29 +95,11 @@ class _Notes(logging.Handler):
         self._step_began = 0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "step"):  # A step has ended. Its warnings still hold; its progress does not.
+        if hasattr(record, "step"):  # A step has ended. Its warnings are kept, and its progress lines dropped.
             warned = [item for item in self.messages[self._step_began :] if item[0] >= logging.WARNING]
             self.messages[self._step_began :] = [*warned, (logging.INFO, f"{record.step}: cached")]
             self._step_began = len(self.messages)
-        elif not hasattr(record, "passing"):
+        elif not hasattr(record, "transient"):
             self.messages.append((record.levelno, record.getMessage()))
-            if hasattr(record, "lasting"):
+            if hasattr(record, "before_steps"):
                 self._step_began = len(self.messages)
-
-
-@contextlib.contextmanager
-def _noting_messages() -> Iterator[list[tuple[int, str]]]:
-    notes, show = _Notes(), warnings.showwarning
-
-    def show_and_note(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        if issubclass(category, ImagenormWarning):
-            notes.messages.append((logging.WARNING, f"warning: {message}"))
-        show(message, category, *where, **more)
-
-    _log.addHandler(notes)
-    warnings.showwarning = show_and_note
-    try:
-        yield notes.messages
-    finally:
-        warnings.showwarning = show
-        _log.removeHandler(notes)

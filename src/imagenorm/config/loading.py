@@ -11,6 +11,7 @@ from imagenorm import files
 from imagenorm.config.pipeline import Config
 from imagenorm.config.recipes import reading
 from imagenorm.errors import ImagenormError
+from imagenorm.steps import given_image
 
 
 def is_config(source: str) -> bool:
@@ -28,9 +29,11 @@ def parse_config(text: str, name: files.PathLike, *, data: str | None = None) ->
         options = _parse_yaml(text)
         if not isinstance(options, dict):
             raise ImagenormError("should hold keys and values, at least `data: FOLDER`.")
+        folder = os.path.dirname(files.absolute(name))
         if isinstance(recipe := options.get("pretrained"), str):
-            options["pretrained"] = reading.placed(recipe, os.path.dirname(files.absolute(name)))
-        return Config(**(options if data is None else {**options, "data": data}))
+            options["pretrained"] = reading.locate(recipe, folder)
+        with given_image.relative_to(folder):
+            return Config(**(options if data is None else {**options, "data": data}))
     except ImagenormError as error:
         raise ImagenormError(f"{name}: {error}") from None
 
@@ -55,45 +58,47 @@ def load_config(path: files.PathLike, *, data: str | None = None) -> Config:
     config = parse_config(text, path, data=data)
     folder = os.path.dirname(files.absolute(path))
 
-    def placed(name: str) -> str:
+    def locate(name: str) -> str:
         return files.absolute(name.replace("\\", "/"), folder)
 
-    def placed_code(reference: str) -> str:
-        return placed(reference) if re.search(r"\.py(:|$)", reference) else reference
+    def locate_code(reference: str) -> str:
+        return locate(reference) if re.search(r"\.py(:|$)", reference) else reference
 
-    def placed_split(name: str) -> str:
-        """It lies in `data`, as a rule; but it may be written as other paths are."""
+    def locate_split(name: str) -> str:
+        """Resolves a split's path. It normally lies in `data`, but may be relative to the config, as others are."""
         return (
-            placed(name) if files.exists(placed(name)) and not files.exists(f"{placed(config.data)}/{name}") else name
+            locate(name) if files.exists(locate(name)) and not files.exists(f"{locate(config.data)}/{name}") else name
         )
 
-    changes: dict[str, Any] = {"data": data or placed(config.data)}
+    changes: dict[str, Any] = {"data": data or locate(config.data)}
     if config.splits and data is None:
-        changes["splits"] = {split: list(map(placed_split, places)) for split, places in config.splits.items()}
+        changes["splits"] = {split: list(map(locate_split, places)) for split, places in config.splits.items()}
     if config.out:
-        changes["out"] = placed(config.out)
+        changes["out"] = locate(config.out)
     if config.preprocessing_fn:
-        changes["preprocessing_fn"] = placed_code(config.preprocessing_fn)
-    if config.train.model:
-        changes["train"] = config.train.replace(model=placed_code(config.train.model))
+        changes["preprocessing_fn"] = locate_code(config.preprocessing_fn)
+    if code := {key: locate_code(value) for key in ("model", "run_fn") if (value := getattr(config.train, key))}:
+        changes["train"] = config.train.replace(**code)
     if config.drift and config.drift.reference:
-        changes["drift"] = config.drift.replace(reference=placed(config.drift.reference))
+        changes["drift"] = config.drift.replace(reference=locate(config.drift.reference))
     return config.replace(**changes)
 
 
 def limit(variable: str, default: int) -> int:
+    """Returns the whole number in an environment variable, or `default` if the variable is not set."""
     value = os.environ.get(variable, str(default))
-    if not value.isdigit():
+    if not value.isdecimal():
         raise ImagenormError(f"{variable} should be a whole number, but is {value!r}.")
     return int(value)
 
 
 def _parse_yaml(text: str) -> Any:
-    """Every scalar stays text until the schema reads it, so `no` and `007` survive as names."""
+    """Parses YAML, leaving every scalar as text for the schema to read, so that `no` and `007` survive as names."""
     max_depth = limit("IMAGENORM_MAX_CONFIG_DEPTH", 32)
     budget = 16 * len(text) + 1000  # Aliases can expand a few lines to billions of values.
 
     def convert(node: yaml.Node, depth: int) -> Any:
+        """Converts a node to lists, dicts, text and None. It applies `<<` merges and refuses repeated keys."""
         nonlocal budget
         budget -= 1
         if budget < 0 or depth > max_depth:

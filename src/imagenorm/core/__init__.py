@@ -1,1 +1,1 @@
-"""Options, `Statistics` and its kernels, the methods, the plan and the stored forms. NumPy alone."""
+"""The options, `Statistics` and its kernels, the methods, the plan and the stored forms, all without TensorFlow."""

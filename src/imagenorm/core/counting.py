@@ -8,16 +8,16 @@ import PIL.Image
 from imagenorm.core.moments import Array
 from imagenorm.extras import IS_LINUX_ARM
 
-_PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Its LA histogram has not been the same in every version.
+_PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # No "LA": its histogram differs between versions of Pillow.
 
 
 def is_countable(dtype: np.dtype) -> bool:
-    """Whether a histogram can keep every level of this dtype."""
+    """Tells whether a histogram can keep every level of this dtype."""
     return dtype.kind in "iub" and dtype.itemsize <= 2
 
 
 class LevelCounts:
-    """A running table of each column's levels."""
+    """A running count of how often each level occurs in each column."""
 
     def __init__(self, dtype: np.dtype, columns: int) -> None:
         self.dtype, self.rows = dtype, 0
@@ -27,10 +27,10 @@ class LevelCounts:
         unsigned = values.view(f"u{values.dtype.itemsize}")
         self.rows += len(values)
         if values.size:
-            _fastest(unsigned)(unsigned, self._tables)
+            _fastest_counter(unsigned)(unsigned, self._tables)
 
     def levels(self) -> list[tuple[Array, Array]]:
-        """Each column's distinct values and their counts."""
+        """Returns each column's distinct values and their counts."""
         occupied = [np.flatnonzero(table != 0) for table in self._tables]
         return [
             (levels.astype(f"u{self.dtype.itemsize}").view(self.dtype), table[levels])
@@ -44,8 +44,11 @@ def count_levels(values: Array) -> list[tuple[Array, Array]]:
     return counts.levels()
 
 
-def _fastest(values: Array) -> Callable[[Array, Array], None]:
-    """ihist is about twice as fast as the others, except on RGBA bytes. It has no wheels for Linux on Arm."""
+def _fastest_counter(values: Array) -> Callable[[Array, Array], None]:
+    """Returns the fastest function that can count these values on this platform.
+
+    ihist is about twice as fast as the others, except on RGBA bytes. It has no wheels for Linux on Arm.
+    """
     suits_pillow = values.dtype.itemsize == 1 and values.shape[1] in _PILLOW_MODES
     if suits_pillow and (IS_LINUX_ARM or values.shape[1] == 4):
         return add_with_pillow
@@ -60,8 +63,8 @@ def _blocks(values: Array, rows: int) -> Iterator[Array]:
 def add_with_ihist(values: Array, tables: Array) -> None:
     import ihist
 
-    for block in _blocks(values, 1 << 24):  # Its counts have 32 bits.
-        tables += ihist.histogram(block[None], parallel=False)  # The accumulator has the threads.
+    for block in _blocks(values, 1 << 24):  # ihist's counts have only 32 bits.
+        tables += ihist.histogram(block[None], parallel=False)  # The accumulator already runs threads.
 
 
 def add_with_pillow(values: Array, tables: Array) -> None:

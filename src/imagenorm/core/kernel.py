@@ -1,4 +1,4 @@
-"""The one kernel: pixels in, `Statistics` out."""
+"""The kernel that computes `Statistics` from pixels, for every entry point."""
 
 import dataclasses
 import math
@@ -9,8 +9,9 @@ import numpy as np
 from imagenorm.core import conditions, counting, histogram, moments
 from imagenorm.core import layout as layouts
 from imagenorm.core.histogram import Histogram
+from imagenorm.core.masked import both
 from imagenorm.core.moments import Array
-from imagenorm.core.options import MAX_ACCUMULATOR_BYTES
+from imagenorm.core.spec import MAX_ACCUMULATOR_BYTES
 from imagenorm.core.statistics import Statistics
 from imagenorm.errors import ImagenormError
 
@@ -18,8 +19,8 @@ _BYTES_PER_CELL = 128  # Sums as Python integers, counts and extremes.
 
 
 @dataclasses.dataclass(frozen=True)
-class Measure:
-    """What to measure."""
+class MeasureSettings:
+    """The settings of a measurement: the layout, the kinds of statistics to keep, and the limit on their size."""
 
     layout: str
     per: str = "channel"
@@ -31,79 +32,92 @@ class Measure:
 
 def measure(
     pixels: Array,
-    how: Measure,
+    settings: MeasureSettings,
     mask: Array | None = None,
     *,
     earlier: Statistics | None = None,
 ) -> Statistics:
     """Measures a batch. `mask` broadcasts to it and is true where a pixel counts.
 
-    `earlier` is what the result will be merged with; it saves work.
+    `earlier` holds the statistics that the result will be merged with. Reusing their bin widths saves work.
     """
-    layouts.check_rank("", pixels.shape, how.layout)
-    shape: Any = layouts.cell_shape(pixels.shape, how.layout, how.per)
-    if how.per == "pixel":
-        _check_size(how, math.prod(shape) * _BYTES_PER_CELL, f"images of shape {shape}")
-    pixels = _supported(pixels)
-    values = _as_columns(pixels, how, shape)
-    valid = None if mask is None else _as_columns(np.broadcast_to(mask, pixels.shape), how, shape)
-    if how.nodata is not None:
-        valid = _both(valid, ~is_nodata(values, how.nodata))
+    layouts.check_rank("", pixels.shape, settings.layout)
+    shape: Any = layouts.cell_shape(pixels.shape, settings.layout, settings.per)
+    if settings.per == "pixel":
+        _check_size(settings, math.prod(shape) * _BYTES_PER_CELL, f"images of shape {shape}")
+    pixels = _to_supported_dtype(pixels)
+    values = _as_columns(pixels, settings, shape)
+    valid = None if mask is None else _as_columns(np.broadcast_to(mask, pixels.shape), settings, shape)
+    if settings.nodata is not None:
+        valid = both(valid, ~is_nodata(values, settings.nodata))
 
-    if counting.is_countable(values.dtype) and (how.per != "pixel" or not shape):
-        fields = _by_counting(values, valid)
+    if counting.is_countable(values.dtype) and (settings.per != "pixel" or not shape):
+        fields = _fields_by_counting(values, valid)
     else:
-        fields, valid = _by_summing(values, valid, how, bool(shape) and how.per == "pixel", earlier)
-    if how.covariance:
-        fields["cross_moments"] = moments.of_values(
-            values if valid is None else values[valid.all(axis=1)], None, cross=True
-        )
-    images = math.prod(pixels.shape[: pixels.ndim - len(how.layout)])
+        per_pixel = bool(shape) and settings.per == "pixel"
+        fields, valid = _fields_by_summing(values, valid, settings, per_pixel=per_pixel, earlier=earlier)
+    if settings.covariance:
+        complete_rows = values if valid is None else values[valid.all(axis=1)]
+        fields["cross_moments"] = moments.from_values(complete_rows, valid=None, cross=True)
+    images = math.prod(pixels.shape[: pixels.ndim - len(settings.layout)])
     excluded = len(values) - fields["moments"].count
-    fields["conditions"] = conditions.of_nodata(how.nodata)
-    return Statistics(how.per, how.layout, values.dtype.name, shape, images, flat_excluded=excluded, **fields)
+    fields["conditions"] = conditions.from_nodata(settings.nodata)
+    return Statistics(settings.per, settings.layout, values.dtype.name, shape, images, flat_excluded=excluded, **fields)
 
 
 class Counter:
-    """`measure` for unmasked 8- and 16-bit batches of any sizes. Each is counted as it comes, and is never copied."""
+    """A running `measure` of unmasked 8- and 16-bit batches of any size, each counted as it comes and never copied."""
 
-    def __init__(self, first: Array, how: Measure) -> None:
-        self._how = how
-        self._shape: Any = layouts.cell_shape(first.shape, how.layout, how.per)
+    def __init__(self, first: Array, settings: MeasureSettings) -> None:
+        self._settings = settings
+        self._shape: Any = layouts.cell_shape(first.shape, settings.layout, settings.per)
         self._counts = counting.LevelCounts(first.dtype, math.prod(side or 0 for side in self._shape))
 
     @staticmethod
-    def suits(pixels: Array, how: Measure) -> bool:
-        is_plain = pixels.dtype.kind in "iu" and pixels.dtype.isnative and how.per != "pixel" and not how.covariance
-        return is_plain and counting.is_countable(pixels.dtype)
+    def suits(pixels: Array, settings: MeasureSettings) -> bool:
+        """Tells whether pixels of this dtype can be measured with these settings by counting alone."""
+        is_supported = (
+            pixels.dtype.kind in "iu" and pixels.dtype.isnative and settings.per != "pixel" and not settings.covariance
+        )
+        return is_supported and counting.is_countable(pixels.dtype)
 
     def takes(self, pixels: Array) -> bool:
-        shape = layouts.cell_shape(pixels.shape, self._how.layout, self._how.per)
+        """Tells whether a batch has the dtype and the channels of the batches counted so far."""
+        shape = layouts.cell_shape(pixels.shape, self._settings.layout, self._settings.per)
         return (pixels.dtype, shape) == (self._counts.dtype, self._shape)
 
     def add(self, pixels: Array) -> None:
-        self._counts.add(_as_columns(pixels, self._how, self._shape))
+        self._counts.add(_as_columns(pixels, self._settings, self._shape))
 
     def result(self, images: int) -> Statistics:
-        how, levels = self._how, self._counts.levels()
-        if how.nodata is not None:
+        """Returns the statistics of all batches, without the nodata level. The caller counts the `images`."""
+        settings, levels = self._settings, self._counts.levels()
+        if settings.nodata is not None:
             levels = [
-                (found[keep], counts[keep]) for found, counts in levels for keep in [~is_nodata(found, how.nodata)]
+                (values[keep], counts[keep])
+                for values, counts in levels
+                for keep in [~is_nodata(values, settings.nodata)]
             ]
-        fields = _of_levels(levels)
-        fields["conditions"] = conditions.of_nodata(how.nodata)
+        fields = _fields_from_levels(levels)
+        fields["conditions"] = conditions.from_nodata(settings.nodata)
         excluded = self._counts.rows - fields["moments"].count
         return Statistics(
-            how.per, how.layout, self._counts.dtype.name, self._shape, images, flat_excluded=excluded, **fields
+            per=settings.per,
+            layout=settings.layout,
+            dtype=self._counts.dtype.name,
+            shape=self._shape,
+            images=images,
+            flat_excluded=excluded,
+            **fields,
         )
 
 
-def accumulate(total: Statistics | None, part: Statistics, how: Measure) -> Statistics:
-    """Merges, within the limit on size."""
+def accumulate(total: Statistics | None, part: Statistics, settings: MeasureSettings) -> Statistics:
+    """Merges `part` into `total`, and raises if the values kept for per-pixel percentiles pass the size limit."""
     total = part if total is None else total.merge(part)
     if total.samples is not None:
         size = sum(chunk.nbytes for chunk in total.samples)
-        _check_size(how, size, f"percentiles of {total.images:,} images of shape {total.shape}")
+        _check_size(settings, size, f"percentiles of {total.images:,} images of shape {total.shape}")
     return total
 
 
@@ -113,7 +127,7 @@ def is_nodata(values: Array, nodata: float) -> Array:
 
 
 def typed_nodata(nodata: float, dtype: Any) -> Any:
-    """The fill value as this dtype stores it, or None if it cannot occur there."""
+    """Returns the nodata value as this dtype stores it, or None if it cannot occur in this dtype."""
     dtype = np.dtype(dtype)
     if dtype.kind not in "iu":
         with np.errstate(over="ignore"):
@@ -124,15 +138,15 @@ def typed_nodata(nodata: float, dtype: Any) -> Any:
     return dtype.type(nodata) if float(nodata).is_integer() and limits.min <= nodata <= limits.max else None
 
 
-def _check_size(how: Measure, size: int, what: str) -> None:
-    if size > how.max_bytes:
+def _check_size(settings: MeasureSettings, size: int, what: str) -> None:
+    if size > settings.max_bytes:
         raise ImagenormError(
-            f"per-pixel statistics for {what} need {size:,} bytes, over the limit of {how.max_bytes:,}. "
+            f"per-pixel statistics for {what} need {size:,} bytes, over the limit of {settings.max_bytes:,}. "
             'Use smaller images or per="channel", or raise max_accumulator_bytes.'
         )
 
 
-def _supported(pixels: Array) -> Array:
+def _to_supported_dtype(pixels: Array) -> Array:
     if pixels.dtype.kind == "b":
         return pixels.astype(np.uint8)
     if pixels.dtype.name == "bfloat16":
@@ -140,55 +154,53 @@ def _supported(pixels: Array) -> Array:
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
-def _as_columns(array: Array, how: Measure, shape: tuple[int, ...]) -> Array:
-    """A matrix with a column for each cell of the statistics."""
-    axis = layouts.channel_axis(how.layout)
-    if how.per == "channel" and axis is not None:
+def _as_columns(array: Array, settings: MeasureSettings, shape: tuple[int, ...]) -> Array:
+    """Reshapes an array to a matrix with a column for each cell (channel or pixel) of the statistics."""
+    axis = layouts.channel_axis(settings.layout)
+    if settings.per == "channel" and axis is not None:
         array = np.moveaxis(array, axis, -1)
     cells = math.prod(shape)
     return array.reshape(array.size // max(cells, 1), cells)
 
 
-def _both(first: Array | None, second: Array) -> Array:
-    return second if first is None else first & second
-
-
-def _by_counting(values: Array, valid: Array | None) -> dict[str, Any]:
+def _fields_by_counting(values: Array, valid: Array | None) -> dict[str, Any]:
     if valid is None:
         levels = counting.count_levels(values)
     else:
         kept = (column[keep][:, None] for column, keep in zip(values.T, valid.T, strict=True))
         levels = [counting.count_levels(column)[0] for column in kept]
-    return _of_levels(levels)
+    return _fields_from_levels(levels)
 
 
-def _of_levels(levels: list[tuple[Array, Array]]) -> dict[str, Any]:
+def _fields_from_levels(levels: list[tuple[Array, Array]]) -> dict[str, Any]:
     return {
-        "moments": moments.of_counted_integers(levels),
-        "flat_min": np.array([found.min() if len(found) else np.inf for found, _ in levels], np.float64),
-        "flat_max": np.array([found.max() if len(found) else -np.inf for found, _ in levels], np.float64),
-        "histograms": tuple(Histogram.of_levels(*column) for column in levels),
+        "moments": moments.from_counted_integers(levels),
+        "flat_min": np.array([values.min() if len(values) else np.inf for values, _ in levels], np.float64),
+        "flat_max": np.array([values.max() if len(values) else -np.inf for values, _ in levels], np.float64),
+        "histograms": tuple(Histogram.from_levels(*column) for column in levels),
     }
 
 
-def _by_summing(
-    values: Array, valid: Array | None, how: Measure, per_pixel: bool, earlier: Statistics | None
+def _fields_by_summing(
+    values: Array, valid: Array | None, settings: MeasureSettings, per_pixel: bool, earlier: Statistics | None
 ) -> tuple[dict[str, Any], Array | None]:
+    """Returns the fields of `Statistics` from sums of the values, and `valid` without the non-finite ones."""
     if not per_pixel:
         values = np.asfortranarray(values)  # Every later step is faster on contiguous columns.
     ordered = np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values
     low, high = _extremes(ordered, valid)
     if np.isnan(low).any() or (low == -np.inf).any() or (high == np.inf).any():
-        valid = _both(valid, np.isfinite(ordered))
+        valid = both(valid, np.isfinite(ordered))
         low, high = _extremes(ordered, valid)
-    fields: dict[str, Any] = {"moments": moments.of_values(values, valid), "flat_min": low, "flat_max": high}
-    if how.percentiles and per_pixel:
+    fields: dict[str, Any] = {"moments": moments.from_values(values, valid), "flat_min": low, "flat_max": high}
+    if settings.percentiles and per_pixel:
         fields["samples"] = (ordered.copy() if valid is None else np.where(valid, ordered, np.nan),)
-    elif how.percentiles:
-        known = earlier.histograms if earlier and earlier.histograms else ()
+    elif settings.percentiles:
+        earlier_histograms = earlier.histograms if earlier and earlier.histograms else ()
         fields["histograms"] = tuple(
-            histogram.of_column(
-                column if valid is None else column[valid[:, i]], known[i].shift if i < len(known) else 0
+            histogram.from_column(
+                column if valid is None else column[valid[:, i]],
+                earlier_histograms[i].shift if i < len(earlier_histograms) else 0,
             )
             for i, column in enumerate(ordered.T)
         )

@@ -1,50 +1,56 @@
 """Decides which axes of a tensor are batch, space and channels."""
 
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from imagenorm.errors import ImagenormError, ImagenormWarning
+from imagenorm.core.namespace import EXACT_IN_FLOAT32, Namespace, is_complex
+from imagenorm.errors import ImagenormError
 
 _MANY_CHANNELS = 16
 _FEW_CHANNELS = 4
+_TALLEST_IMAGE = 4  # Height over width. A longer matrix is a table.
 
 StaticShape = Sequence[int | None]
 
 
 def resolve(name: str, shape: StaticShape, declared: str | None, *, needs_images: bool = False) -> str:
-    """The layout of a feature's trailing axes. `None` in `shape` is an axis of unknown length.
+    """Returns the layout of a feature's trailing axes. `None` in `shape` is an axis of unknown length.
 
-    `needs_images` says that it matters where one image ends and the next begins.
+    `needs_images` says that it matters where one image ends and the next begins. If no layout is declared, channels
+    come last, and a shape that has another plausible reading raises.
     """
     shape = tuple(shape)
     if declared is not None:
-        _check_declared(name, shape, declared)
+        check_rank(name, shape, declared)
         return declared
     if shape in ((), (None,)):
         return ""
+    if remedy := _other_reading([side or 0 for side in shape]):
+        raise ImagenormError(f"{name}: shape {shape} would give {shape[-1]} channels. {remedy}")
     if len(shape) < 3:
-        if len(shape) == 2 and all((side or 0) > _MANY_CHANNELS for side in shape):
-            _warn(name, shape, 'If it is one grey image, pass layout="HW"; if they are channels, "C".')
         return "C"
-    if (shape[-1] or 0) > _MANY_CHANNELS:
-        raise ImagenormError(
-            f"{name}: shape {shape} would give {shape[-1]} channels. If channels come first, pass "
-            f'layout="CHW"; if there is no channel axis, "HW"; if there are that many channels, "HWC".'
-        )
     if needs_images and shape[-3] is None and shape[-2] is not None and len(shape) == 3:
         raise ImagenormError(
             f'{name}: shape {shape} may be one image or a batch of sequences. Pass layout="HWC" or "TC".'
         )
-    height, width, channels = (side or 0 for side in shape[-3:])
-    if 0 < height <= _FEW_CHANNELS and (width > _MANY_CHANNELS or width == channels > _FEW_CHANNELS):
-        _warn(name, shape, 'If channels come first, pass layout="CHW"; if they come last, "HWC".')
     return "HWC"
 
 
-def _warn(name: str, shape: tuple[int | None, ...], remedy: str) -> None:
-    warnings.warn(f"{name}: shape {shape} is read as {shape[-1]} channels. {remedy}", ImagenormWarning, stacklevel=3)
+def _other_reading(sides: list[int]) -> str | None:
+    """Returns the layouts to choose from if the last axis may not be channels. A side of 0 has unknown length."""
+    if len(sides) == 2 and min(sides) > _MANY_CHANNELS and sides[0] <= _TALLEST_IMAGE * sides[1]:
+        return 'If it is one grey image, pass layout="HW"; if it is rows of features, "C".'
+    if len(sides) < 3:
+        return None
+    height, width, channels = sides[-3:]
+    if len(sides) > 4 and 0 < sides[-4] <= _FEW_CHANNELS < channels:
+        return 'If these are volumes with channels first, pass layout="CDHW"; if channels come last, "DHWC" or "HWC".'
+    is_strip = 0 < height <= _FEW_CHANNELS and width > _MANY_CHANNELS and (height, channels) != (1, 1)
+    ends_in_a_plane = min(width, channels) > _FEW_CHANNELS and (height in (1, 3) or height != width == channels)
+    if channels > _MANY_CHANNELS or is_strip or ends_in_a_plane:
+        return 'If channels come first, pass layout="CHW"; if there is no channel axis, "HW"; if they come last, "HWC".'
+    return None
 
 
 def check_rank(name: str, shape: StaticShape, layout: str) -> None:
@@ -55,28 +61,13 @@ def check_rank(name: str, shape: StaticShape, layout: str) -> None:
         )
 
 
-def _check_declared(name: str, shape: tuple[int | None, ...], layout: str) -> None:
-    check_rank(name, shape, layout)
-    if len(layout) < 3 or "C" not in (layout[0], layout[-1]):
-        return
-    first, last = shape[-len(layout)], shape[-1]
-    channels, other_end = (first, last) if layout[0] == "C" else (last, first)
-    if channels and other_end and channels > _MANY_CHANNELS and other_end <= _FEW_CHANNELS:
-        warnings.warn(
-            f'{name}: layout "{layout}" gives {channels} channels for shape {shape}, while the other end '
-            f"has {other_end}. Are the channels there?",
-            ImagenormWarning,
-            stacklevel=2,
-        )
-
-
 def channel_axis(layout: str) -> int | None:
-    """The channel axis, counted from the end."""
+    """Returns the channel axis as a negative index, or None if the layout has none."""
     return layout.index("C") - len(layout) if "C" in layout else None
 
 
 def cell_shape(shape: StaticShape, layout: str, per: str) -> tuple[int | None, ...]:
-    """The shape of one statistic, such as the mean."""
+    """Returns the shape of one statistic, such as the mean."""
     if per == "global" or not layout:
         return ()
     if per == "pixel":
@@ -87,22 +78,22 @@ def cell_shape(shape: StaticShape, layout: str, per: str) -> tuple[int | None, .
 
 def align_mask(name: str, mask: Any, shape: StaticShape, layout: str) -> Any:
     """Gives a mask (array or tensor) the channel axis that it may lack, and checks that it fits."""
-    axis, found = channel_axis(layout), tuple(mask.shape)
-    if axis is not None and len(found) == len(shape) - 1:
+    axis, given_shape = channel_axis(layout), tuple(mask.shape)
+    if axis is not None and len(given_shape) == len(shape) - 1:
         mask = mask[(..., None, *[slice(None)] * (-axis - 1))]
     fits = len(mask.shape) == len(shape) and all(
-        ours in (1, None, theirs) or theirs is None for ours, theirs in zip(mask.shape, shape, strict=True)
+        mask_side in (1, None, side) or side is None for mask_side, side in zip(mask.shape, shape, strict=True)
     )
     if not fits:
         raise ImagenormError(
-            f"{name}: a mask of shape {found} does not fit pixels of shape {tuple(shape)}. "
+            f"{name}: a mask of shape {given_shape} does not fit pixels of shape {tuple(shape)}. "
             "Give it the same shape, with or without the channel axis."
         )
     return mask
 
 
-def complex_parts(name: str, pixels: Any, layout: str) -> tuple[Any, Any]:
-    """The real and the imaginary channels of an array or a tensor."""
+def _complex_parts(name: str, pixels: Any, layout: str) -> tuple[Any, Any]:
+    """Returns the real and the imaginary channels of an array or a tensor."""
     axis = channel_axis(layout)
     if axis is None or pixels.dtype.name.startswith("complex") or (pixels.shape[axis] or 0) % 2:
         raise ImagenormError(
@@ -113,12 +104,27 @@ def complex_parts(name: str, pixels: Any, layout: str) -> tuple[Any, Any]:
     return pixels[(..., slice(0, None, 2), *after)], pixels[(..., slice(1, None, 2), *after)]
 
 
+def join_pairs(xp: Namespace, name: str, pixels: Any, layout: str) -> Any:
+    """Makes a complex channel of each two channels, which are its real and its imaginary part."""
+    dtype = "float32" if pixels.dtype.name in EXACT_IN_FLOAT32 else "float64"
+    return xp.complex(*(xp.cast(part, dtype) for part in _complex_parts(name, pixels, layout)))
+
+
+def to_pairs(xp: Namespace, values: Any, layout: str = "C") -> Any:
+    """Splits each complex channel into a real and an imaginary channel. Real values stay as they are."""
+    if not is_complex(values):
+        return values
+    axis, sides = channel_axis(layout) or -1, xp.sides(values)
+    sides[axis] *= 2
+    return xp.reshape(xp.stack([xp.real(values), xp.imag(values)], axis=axis), sides)
+
+
 def counted(name: str, masks: Sequence[Any], shape: StaticShape, layout: str, *, complex_pairs: bool) -> Any:
-    """Where all of these boolean masks let pixels of `shape` count; None if there is no mask."""
+    """Returns the logical AND of boolean masks, aligned with pixels of `shape`, or None if there is no mask."""
     axis, result = channel_axis(layout), None
     for mask in masks:
         is_by_pair = complex_pairs and len(mask.shape) == len(shape) and mask.shape[axis] == 2 * (shape[axis or 0] or 0)
-        mask = operator.and_(*complex_parts(name, mask, layout)) if is_by_pair else mask
+        mask = operator.and_(*_complex_parts(name, mask, layout)) if is_by_pair else mask
         mask = align_mask(name, mask, shape, layout)
         result = mask if result is None else result & mask
     return result

@@ -1,12 +1,13 @@
 """`Masked`: pixels, with the mask that travels beside them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from imagenorm.core.options import Image
 
 
 class Masked(NamedTuple):
-    """Pixels, and a mask of those that count in statistics. It stands wherever an image does, also in tf.data.
+    """Pixels, and a mask of those that count in statistics. Use it in place of any image, also in tf.data.
 
     Args:
         pixels: An array or a tensor.
@@ -23,16 +24,26 @@ class Masked(NamedTuple):
 
     @classmethod
     def of(cls, value: Any) -> "Masked":
-        """Of pixels with or without a mask."""
+        """Returns pixels as a `Masked`, whether or not they come with a mask."""
         return value if isinstance(value, cls) else cls(value)
 
 
 class Incomplete(Masked):
-    """Where the mask is false there is no value at all, as in a masked array or a raster's gaps. It becomes `fill`."""
+    """Pixels that have no value where the mask is false, as in a masked array or a raster. The gaps become `fill`."""
 
     __slots__ = ()
 
 
+def map_layers(masked: Masked, function: Callable[[Any], Any]) -> Masked:
+    """Applies a function to the pixels, and to the mask if there is one."""
+    return Masked(function(masked.pixels), None if masked.mask is None else function(masked.mask))
+
+
+def both(first: Any, second: Any) -> Any:
+    """Returns the intersection of two masks, either of which may be None."""
+    return second if first is None else first if second is None else first & second
+
+
 def kind_for(image: Image) -> type[Masked] | None:
-    """What carries the mask that `image` decodes, if it gives one."""
+    """Returns the class that carries the mask that `image` decodes, or None if it decodes no mask."""
     return Incomplete if image.masked else Masked if image.has_mask else None

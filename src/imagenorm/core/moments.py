@@ -17,7 +17,7 @@ _NARROW = 64  # With fewer columns than this, reductions are faster along contig
 
 @dataclasses.dataclass(frozen=True)
 class IntegerMoments:
-    """Exact power sums, so that any order of merging gives the same bits: int64, or Python integers beyond that."""
+    """Exact sums and sums of squares, in int64 or else Python integers, so any order of merging gives the same bits."""
 
     count: Array
     total: Array
@@ -28,7 +28,7 @@ class IntegerMoments:
         return IntegerMoments(self.count + other.count, total, squares)
 
     def unbounded(self) -> "IntegerMoments":
-        """With the sums as Python integers."""
+        """Returns these moments with the sums as Python integers, which cannot overflow."""
         return IntegerMoments(self.count, self.total.astype(object), self.squares.astype(object))
 
     @property
@@ -37,24 +37,27 @@ class IntegerMoments:
 
     @property
     def mean(self) -> Array:
-        count, total, _ = self._for_dividing()
+        count, total, _ = self._exact_operands()
         return _exact_ratio(total, count)
 
     @property
     def variance(self) -> Array:
-        count, total, squares = self._for_dividing()
+        count, total, squares = self._exact_operands()
         return _exact_ratio(count * squares - _products(total, squares.ndim), count * count)
 
-    def _for_dividing(self) -> list[Array]:
-        """As Python integers, unless every product is a float64 too, which is far faster for a million cells."""
-        count = _largest(self.count)
-        is_small = self.squares.dtype != object and count * max(count, _largest(self.squares)) < 2**52
+    def _exact_operands(self) -> list[Array]:
+        """Returns the count and the sums, as Python integers unless float64 holds every product of them exactly.
+
+        Staying with int64 is far faster for a million cells.
+        """
+        count = _largest_magnitude(self.count)
+        is_small = self.squares.dtype != object and count * max(count, _largest_magnitude(self.squares)) < 2**52
         return [part if is_small else part.astype(object) for part in (self.count, self.total, self.squares)]
 
 
 @dataclasses.dataclass(frozen=True)
 class FloatMoments:
-    """Chan's pairwise update. The mean is `pivot + residue`: one float64 would blur it at large offsets."""
+    """Moments merged by Chan's update. The mean is `pivot + residue`, as one float64 would blur it at large offsets."""
 
     count: Array
     pivot: Array
@@ -103,17 +106,18 @@ def merge(first: Moments, second: Moments) -> Moments:
 
 
 def _products(vector: Array, rank: int) -> Array:
+    """Returns each value's squared magnitude or, for rank 2, the products of all pairs of values."""
     if rank == 2:
         return np.outer(vector, vector.conj() if vector.dtype.kind == "c" else vector)
     return vector.real**2 + vector.imag**2 if vector.dtype.kind == "c" else vector * vector
 
 
-def _largest(integers: Array) -> int:
+def _largest_magnitude(integers: Array) -> int:
     return int(np.abs(integers).max(initial=0))
 
 
 def _exact_sum(first: Array, second: Array) -> Array:
-    if object in (first.dtype, second.dtype) or _largest(first) + _largest(second) >= 2**63:
+    if object in (first.dtype, second.dtype) or _largest_magnitude(first) + _largest_magnitude(second) >= 2**63:
         return first.astype(object) + second.astype(object)
     return first + second
 
@@ -125,6 +129,7 @@ def _exact_ratio(numerator: Array, denominator: Array) -> Array:
 
 
 def _blocks(values: Array, valid: Array | None) -> Any:
+    """Yields cache-sized blocks of rows, each with its part of `valid` and the faster memory order."""
     rows = max(_BLOCK_VALUES // max(values.shape[1], 1), 16)
     order = "F" if values.shape[1] < _NARROW else "C"
     for start in range(0, max(len(values), 1), rows):
@@ -138,8 +143,8 @@ def _counts(values: Array, valid: Array | None) -> Array:
     return np.count_nonzero(valid, axis=0).astype(np.int64)
 
 
-def of_integers(values: Array, valid: Array | None, *, cross: bool = False) -> IntegerMoments:
-    """Splits values into 16-bit limbs, whose products int64 can sum over 2**31 rows."""
+def from_integers(values: Array, valid: Array | None, *, cross: bool = False) -> IntegerMoments:
+    """Returns each column's exact moments, from 16-bit limbs whose products int64 can sum over 2**31 rows."""
     limb_count = max(values.dtype.itemsize * 8 // _LIMB_BITS, 1)
     pairs = list(itertools.product(range(limb_count), repeat=2))
     columns = values.shape[1]
@@ -168,18 +173,23 @@ def _join_limbs(sums: Array, positions: list[int]) -> Array:
     return functools.reduce(np.add, shifted)
 
 
-def of_floats(values: Array, valid: Array | None, *, cross: bool = False) -> FloatMoments:
-    """In float64, a cache-sized block at a time."""
+def from_floats(values: Array, valid: Array | None, *, cross: bool = False) -> FloatMoments:
+    """Returns each column's moments, computed in float64 on one cache-sized block at a time."""
     if valid is None and not cross and values.dtype.kind == "f" and len(values) >= _BLOCK_VALUES:
-        pivot, residue, deviations = np.transpose([_of_long_column(column) for column in values.T])
-        return FloatMoments(_counts(values, None), pivot, residue, deviations)
+        pivot, residue, deviations = np.transpose([_measure_long_column(column) for column in values.T])
+        return FloatMoments(_counts(values, valid=None), pivot, residue, deviations)
     wide = np.complex128 if values.dtype.kind == "c" else np.float64
-    parts = (_of_block(block.astype(wide, order=order), keep, cross) for block, keep, order in _blocks(values, valid))
+    parts = (
+        _measure_block(block.astype(wide, order=order), keep, cross) for block, keep, order in _blocks(values, valid)
+    )
     return functools.reduce(FloatMoments.merge, parts)
 
 
-def _of_long_column(column: Array) -> tuple[float, float, float]:
-    """One pass about the mean of every 64th value. That is within 8 stds of the true one, and costs 6 bits at most."""
+def _measure_long_column(column: Array) -> tuple[float, float, float]:
+    """Returns a column's pivot, residue and summed squared deviations, in one pass.
+
+    The pivot is the mean of every 64th value. That is within 8 stds of the true mean, and costs 6 bits at most.
+    """
     pivot, total, squares = column[::64].mean(dtype=np.float64), 0.0, 0.0
     buffer = np.empty(_BLOCK_VALUES)
     # Dot products of short rows, for which BLAS starts no threads of its own.
@@ -193,7 +203,7 @@ def _of_long_column(column: Array) -> tuple[float, float, float]:
     return pivot, total / len(column), max(squares - total * total / len(column), 0.0)
 
 
-def _of_block(block: Array, valid: Array | None, cross: bool) -> FloatMoments:
+def _measure_block(block: Array, valid: Array | None, cross: bool) -> FloatMoments:
     count = _counts(block, valid)
     divisor = np.maximum(count, 1)
     if valid is not None:
@@ -209,8 +219,9 @@ def _of_block(block: Array, valid: Array | None, cross: bool) -> FloatMoments:
     return FloatMoments(count, pivot, residue, deviations if cross else np.maximum(deviations, 0))
 
 
-def of_values(values: Array, valid: Array | None, *, cross: bool = False) -> Moments:
-    measure = of_integers if values.dtype.kind in "iu" else of_floats
+def from_values(values: Array, valid: Array | None, *, cross: bool = False) -> Moments:
+    """Returns each column's moments over the `valid` values. With `cross`, they cover each pair of columns."""
+    measure = from_integers if values.dtype.kind in "iu" else from_floats
     if cross or values.shape[1] <= _STRIP_COLUMNS:
         return measure(values, valid, cross=cross)
     strips = (np.s_[:, start : start + _STRIP_COLUMNS] for start in range(0, values.shape[1], _STRIP_COLUMNS))
@@ -218,16 +229,16 @@ def of_values(values: Array, valid: Array | None, *, cross: bool = False) -> Mom
     return type(parts[0])(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def of_counted_integers(columns: list[tuple[Array, Array]]) -> IntegerMoments:
-    """From each column's distinct 16-bit values and how often they occur."""
+def from_counted_integers(columns: list[tuple[Array, Array]]) -> IntegerMoments:
+    """Returns each column's exact moments, from its distinct 16-bit values and how often they occur."""
 
     # Counts are split too, so that no sum of products passes 2**63.
-    def weighted(weights: Array, counts: Array) -> int:
+    def weighted_sum(weights: Array, counts: Array) -> int:
         return sum(int(weights @ ((counts >> shift) & 0x3FFF)) << shift for shift in range(0, 63, 14))
 
     levels = [(values.astype(np.int64), counts) for values, counts in columns]
     return IntegerMoments(
         np.array([counts.sum() for _, counts in levels], np.int64),
-        np.array([weighted(values, counts) for values, counts in levels], object),
-        np.array([weighted(values * values, counts) for values, counts in levels], object),
+        np.array([weighted_sum(values, counts) for values, counts in levels], object),
+        np.array([weighted_sum(values * values, counts) for values, counts in levels], object),
     )

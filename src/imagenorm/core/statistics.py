@@ -1,4 +1,4 @@
-"""`Statistics`: the one immutable, mergeable value that every way in produces."""
+"""`Statistics`: the immutable, mergeable result of measuring, which every entry point produces."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from imagenorm.core.counting import is_countable
 from imagenorm.core.histogram import Histogram
 from imagenorm.core.moments import Array, Moments
 from imagenorm.core.moments import merge as merge_moments
-from imagenorm.errors import ImagenormError, ImagenormWarning
+from imagenorm.errors import ImagenormError
 from imagenorm.files import PathLike
 
 MAX_GROUPS = 1000
@@ -42,48 +42,48 @@ class Statistics:
     per: str
     layout: str
     dtype: str
-    shape: tuple[int, ...]  # Of each statistic. The state from here on is flat.
+    shape: tuple[int, ...]  # The shape of each statistic. The arrays below are flattened.
     images: int
     moments: Moments
     flat_excluded: Array
     flat_min: Array  # +inf where there is no value
     flat_max: Array
     histograms: tuple[Histogram, ...] | None = None
-    samples: tuple[Array, ...] | None = None  # Per pixel, the values are smaller than histograms of them.
+    samples: tuple[Array, ...] | None = None  # Per pixel, raw values take less memory than histograms.
     cross_moments: Moments | None = None
     conditions: Conditions = dataclasses.field(default_factory=dict)
     groups: Mapping[str, "Statistics"] = dataclasses.field(default_factory=dict)
 
-    def _shaped(self, flat: Array) -> Array:
+    def _unflatten(self, flat: Array) -> Array:
         return np.array(flat).reshape(self.shape)
 
     @property
     def count(self) -> Array:
-        """How many values were counted."""
-        return self._shaped(self.moments.count)
+        """The number of values that were counted."""
+        return self._unflatten(self.moments.count)
 
     @property
     def excluded(self) -> Array:
-        """How many values were left out: NaN, infinite, nodata or masked."""
-        return self._shaped(self.flat_excluded)
+        """The number of values that were left out as NaN, infinite, nodata or masked."""
+        return self._unflatten(self.flat_excluded)
 
     @property
     def sum(self) -> Array:
-        """Their sum."""
-        return self._shaped(self.moments.sum)
+        """The sum of the counted values."""
+        return self._unflatten(self.moments.sum)
 
     @property
     def mean(self) -> Array:
-        """Their mean."""
-        return self._shaped(self.moments.mean)
+        """The mean of the counted values."""
+        return self._unflatten(self.moments.mean)
 
     @property
     def variance(self) -> Array:
-        """The population's variance; for complex values, of their distance from the mean."""
+        """The population variance. For complex values, it is their mean squared distance from the mean."""
         variance = self.moments.variance
         if not self.is_complex:  # Rounding must not give a constant channel a spread.
             variance = np.where(self.flat_min == self.flat_max, 0.0, variance)
-        return self._shaped(variance)
+        return self._unflatten(variance)
 
     @property
     def std(self) -> Array:
@@ -92,22 +92,22 @@ class Statistics:
 
     @property
     def min(self) -> Array:
-        """The least value; for complex values, magnitude."""
-        return self._shaped(np.where(self.moments.count > 0, self.flat_min, np.nan))
+        """The smallest value or, for complex values, the smallest magnitude."""
+        return self._unflatten(np.where(self.moments.count > 0, self.flat_min, np.nan))
 
     @property
     def max(self) -> Array:
-        """The greatest value; for complex values, magnitude."""
-        return self._shaped(np.where(self.moments.count > 0, self.flat_max, np.nan))
+        """The largest value or, for complex values, the largest magnitude."""
+        return self._unflatten(np.where(self.moments.count > 0, self.flat_max, np.nan))
 
     @property
     def constant(self) -> Array:
-        """Whether all values are equal."""
+        """A flag for each channel (or pixel) that is true if all its values are equal."""
         return np.asarray(self.variance == 0)
 
     @property
     def empty(self) -> Array:
-        """Whether no value was counted."""
+        """A flag for each channel (or pixel) that is true if none of its values was counted."""
         return np.asarray(self.count == 0)
 
     @property
@@ -147,10 +147,10 @@ class Statistics:
         """The bound on the relative error of each value that a percentile is read from; 0 when exact."""
         if self.histograms is None:
             return np.zeros(self.shape)
-        return self._shaped(np.array([histogram.relative_error for histogram in self.histograms]))
+        return self._unflatten(np.array([histogram.relative_error for histogram in self.histograms]))
 
     def merge(self, other: "Statistics") -> "Statistics":
-        """Pools two sets of statistics. It warns if they were measured in different ways.
+        """Pools two sets of statistics that were measured in the same way.
 
         Args:
             other: The statistics of other images.
@@ -159,7 +159,7 @@ class Statistics:
             The statistics of both data sets together.
 
         Raises:
-            ImagenormError: If they differ in shape, or only one is complex.
+            ImagenormError: If they differ in shape or type, or in how the images were read.
 
         Example:
             >>> imagenorm.statistics(images[:1]).merge(imagenorm.statistics(images[1:])).images == len(images)
@@ -167,7 +167,7 @@ class Statistics:
         """
         self._check_comparable(other)
         if unlike := self.differences(other):
-            warnings.warn(f"statistics with {unlike} are pooled. Measure both alike.", ImagenormWarning, stacklevel=2)
+            raise ImagenormError(f"statistics with {unlike} cannot be merged. Measure both alike.")
         dtype = np.result_type(self.dtype, other.dtype)
         histograms = samples = cross = None
         if self.histograms is not None and other.histograms is not None:
@@ -189,11 +189,11 @@ class Statistics:
             samples=samples,
             cross_moments=cross,
             conditions=recorded.merged(self.conditions, other.conditions),
-            groups={} if self._lacks_groups() or other._lacks_groups() else _merged_groups(self.groups, other.groups),
+            groups={} if self._lacks_groups() or other._lacks_groups() else _merge_groups(self.groups, other.groups),
         )
 
     def differences(self, other: "Statistics") -> str:
-        """How the two were measured differently, in words; empty if alike."""
+        """Describes how the two sets of statistics were measured differently. The text is empty if they are alike."""
         ours, theirs = ({"dtype": x.dtype, "layout": x.layout, **x.conditions} for x in (self, other))
         if "layout" not in self.conditions or "layout" not in other.conditions:
             ours["layout"], theirs["layout"] = self.layout, other.layout
@@ -202,14 +202,16 @@ class Statistics:
         return "; ".join(recorded.differences(ours, theirs))
 
     def _lacks_groups(self) -> bool:
+        """Tells whether something was measured, but not by groups."""
         return not self.groups and bool(self.images or self.count.any() or self.excluded.any())
 
     def measured_under(self, conditions: Conditions) -> "Statistics":
-        groups = {name: found.measured_under(conditions) for name, found in self.groups.items()}
+        """Returns a copy that records these conditions of measuring, also in each group."""
+        groups = {name: group.measured_under(conditions) for name, group in self.groups.items()}
         return dataclasses.replace(self, conditions={**self.conditions, **conditions}, groups=groups)
 
     def without_samples(self) -> "Statistics":
-        groups = {name: found.without_samples() for name, found in self.groups.items()}
+        groups = {name: group.without_samples() for name, group in self.groups.items()}
         return dataclasses.replace(self, samples=None, groups=groups)
 
     def save(self, path: PathLike) -> None:
@@ -226,6 +228,7 @@ class Statistics:
         StatisticsFile({"image": self}).save(path)
 
     def _check_comparable(self, other: "Statistics") -> None:
+        """Raises if the two differ in `per`, in shape, or in whether they are complex."""
         if self.per != other.per or self.is_complex != other.is_complex:
             raise ImagenormError(
                 f"statistics of {self.dtype} per {self.per} and of {other.dtype} per {other.per} cannot be "
@@ -243,6 +246,7 @@ class Statistics:
             )
 
     def table(self) -> tuple[str, list[list[str]]]:
+        """Returns a title and rows of text, header first: a row for each channel, or the range over pixels."""
         title = f"Statistics of {self.images:,} {self.dtype} images, per {self.per}"
         columns = [getattr(self, name).ravel() for name in _TABLE_COLUMNS]
         if self.per == "pixel" and self.shape:
@@ -251,13 +255,13 @@ class Statistics:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # Pixels with no value at all.
                 rows = [
-                    [name, *(_number(reduce(column)) for column in columns)]
+                    [name, *(_format_number(reduce(column)) for column in columns)]
                     for name, reduce in (("lowest", np.nanmin), ("highest", np.nanmax))
                 ]
             return title, [["pixel", *_TABLE_COLUMNS], *rows]
         notes = np.where(self.empty, "empty", np.where(self.constant, "constant", "")).ravel()
         rows = [
-            [str(i) if self.shape else "all", *(_number(column[i]) for column in columns), str(notes[i])]
+            [str(i) if self.shape else "all", *(_format_number(column[i]) for column in columns), str(notes[i])]
             for i in range(min(len(notes), _TABLE_ROWS))
         ]
         if len(notes) > _TABLE_ROWS:
@@ -284,10 +288,11 @@ def merge_all(parts: Iterable[Statistics]) -> Statistics:
 
 
 def pool_groups(groups: Mapping[str, Statistics]) -> Statistics:
-    return dataclasses.replace(merge_all(groups.values()), groups=_merged_groups(groups, {}))
+    """Returns the statistics of all the groups together, with each group's own under `groups`."""
+    return dataclasses.replace(merge_all(groups.values()), groups=_merge_groups(groups, theirs={}))
 
 
-def _merged_groups(ours: Mapping[str, Statistics], theirs: Mapping[str, Statistics]) -> dict[str, Statistics]:
+def _merge_groups(ours: Mapping[str, Statistics], theirs: Mapping[str, Statistics]) -> dict[str, Statistics]:
     names = sorted({*ours, *theirs})
     if len(names) > MAX_GROUPS:
         raise ImagenormError(
@@ -297,7 +302,7 @@ def _merged_groups(ours: Mapping[str, Statistics], theirs: Mapping[str, Statisti
     return {name: merge_all(side[name] for side in (ours, theirs) if name in side) for name in names}
 
 
-def _number(value: Any) -> str:
+def _format_number(value: Any) -> str:
     return f"{value:,}" if isinstance(value, np.integer) else f"{value:.8g}"
 
 
@@ -306,7 +311,7 @@ def _sample_percentile(samples: tuple[Array, ...], q: Array) -> Array:
     ordered = np.sort(np.concatenate(samples), axis=0)
     if not len(ordered):
         return np.full(q.shape + ordered.shape[1:], np.nan)
-    last = np.maximum(np.count_nonzero(ordered == ordered, axis=0) - 1, 0)
+    last = np.maximum(np.count_nonzero(ordered == ordered, axis=0) - 1, 0)  # Only NaN differs from itself.
     position = last * (q[..., None] / 100)
     rank = np.floor(position).astype(np.int64)
     cells = np.arange(ordered.shape[1])

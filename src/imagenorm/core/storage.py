@@ -1,4 +1,4 @@
-"""The stored form of statistics: strict JSON, with large arrays in an .npz beside it (docs/formats.md)."""
+"""The stored form of statistics: strict JSON, with large arrays in an .npz beside it (docs/api.md)."""
 
 import base64
 import dataclasses
@@ -8,24 +8,29 @@ import io
 import json
 import math
 import os
+import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from imagenorm import files
+from imagenorm.core.accumulator import named
 from imagenorm.core.histogram import Histogram
 from imagenorm.core.moments import Array, FloatMoments, IntegerMoments, Moments
 from imagenorm.core.statistics import Statistics
 from imagenorm.errors import ImagenormError
+from imagenorm.files import destinations
 
 FORMAT = 1
+NORMALIZER_FORMAT = 2  # For a normalizer with a chain, or one that is only part of a transform graph.
 FILE_NAME = "statistics.json"
 _READABLE = ("count", "excluded", "sum", "mean", "variance", "std", "min", "max")
 _INLINE_VALUES = 1024
-_MAX_HISTOGRAM_BYTES = 16 << 16
+_MAX_HISTOGRAM_BYTES = 16 << 16  # An int64 key and count for each 16-bit level.
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError,
            EOFError, zlib.error, zipfile.BadZipFile)  # fmt: skip
 
@@ -41,10 +46,12 @@ class Document(enum.Enum):
 
     def __init__(self, key: str, title: str, use: str) -> None:
         self.key, self.title, self.use = key, title, use
+        signature = rb'(?s)\A\{\s*"format": \d+,.*?\n "%b": ' % key.encode()
+        self.kind = destinations.Kind(title, (".json",), signature)
 
 
 class Arrays:
-    """Writes arrays into JSON values and reads them back; large ones go to `outside`, if there is one."""
+    """Converts arrays to JSON values and back. Large ones go into the dict `outside`, if there is one."""
 
     def __init__(self, outside: dict[str, Array] | None = None) -> None:
         self.outside = outside
@@ -71,6 +78,7 @@ class Arrays:
 
 
 def _without_objects(array: Array) -> Array:
+    """Converts Python integers to int64, or to text if they are too long, since an .npz holds no objects."""
     if array.dtype != object:
         return array
     try:
@@ -80,6 +88,7 @@ def _without_objects(array: Array) -> Array:
 
 
 def encode(statistics: Statistics, arrays: Arrays, *, readable: bool = True) -> dict[str, Any]:
+    """Returns the JSON form of statistics. `readable` adds derived values, such as the mean, for people."""
     entry: dict[str, Any] = {name: getattr(statistics, name) for name in ("images", "per", "layout", "dtype")}
     entry["shape"] = list(statistics.shape)
     entry |= {
@@ -98,11 +107,12 @@ def encode(statistics: Statistics, arrays: Arrays, *, readable: bool = True) -> 
     if statistics.conditions:
         entry["measured_with"] = dict(statistics.conditions)
     if statistics.groups:
-        entry["groups"] = {name: encode(found, arrays, readable=readable) for name, found in statistics.groups.items()}
+        entry["groups"] = {name: encode(group, arrays, readable=readable) for name, group in statistics.groups.items()}
     return entry
 
 
 def decode(entry: Mapping[str, Any], arrays: Arrays) -> Statistics:
+    """Rebuilds statistics from the JSON that `encode` gave. Raises ValueError if its parts disagree."""
     shape, state = tuple(int(side) for side in entry["shape"]), entry["state"]
     cells = math.prod(shape)
     low, high = (arrays.read(entry[name], np.float64, (cells,)) for name in ("min", "max"))
@@ -113,20 +123,20 @@ def decode(entry: Mapping[str, Any], arrays: Arrays) -> Statistics:
     if entry["per"] not in ("channel", "pixel", "global") or (moments.count < 0).any():
         raise ValueError("per or count is impossible")
     return Statistics(
-        entry["per"],
-        str(entry["layout"]),
-        np.dtype(str(entry["dtype"])).name,
-        shape,
-        int(entry["images"]),
-        moments,
-        arrays.read(entry["excluded"], np.int64, (cells,)),
-        np.where(np.isnan(low), np.inf, low),
-        np.where(np.isnan(high), -np.inf, high),
-        histograms,
-        (arrays.read(state["samples"], np.float64, (-1, cells)),) if "samples" in state else None,
-        _decode_moments(state["cross"], arrays, (cells, cells)) if "cross" in state else None,
-        dict(entry.get("measured_with", {})),
-        {name: decode(found, arrays) for name, found in entry.get("groups", {}).items()},
+        per=entry["per"],
+        layout=str(entry["layout"]),
+        dtype=np.dtype(str(entry["dtype"])).name,
+        shape=shape,
+        images=int(entry["images"]),
+        moments=moments,
+        flat_excluded=arrays.read(entry["excluded"], np.int64, (cells,)),
+        flat_min=np.where(np.isnan(low), np.inf, low),
+        flat_max=np.where(np.isnan(high), -np.inf, high),
+        histograms=histograms,
+        samples=(arrays.read(state["samples"], np.float64, (-1, cells)),) if "samples" in state else None,
+        cross_moments=_decode_moments(state["cross"], arrays, (cells, cells)) if "cross" in state else None,
+        conditions=dict(entry.get("measured_with", {})),
+        groups={name: decode(group, arrays) for name, group in entry.get("groups", {}).items()},
     )
 
 
@@ -146,8 +156,8 @@ def _decode_moments(entry: Any, arrays: Arrays, second_shape: tuple[int, ...]) -
 
 
 def _encode_histogram(histogram: Histogram) -> Any:
-    table = np.stack([np.diff(histogram.keys, prepend=0), histogram.counts]).astype("<i8")
-    return {"shift": histogram.shift, "bins": base64.b64encode(zlib.compress(table.tobytes())).decode()}
+    gaps_and_counts = np.stack([np.diff(histogram.keys, prepend=0), histogram.counts]).astype("<i8")
+    return {"shift": histogram.shift, "bins": base64.b64encode(zlib.compress(gaps_and_counts.tobytes())).decode()}
 
 
 def _decode_histogram(entry: Any) -> Histogram:
@@ -178,15 +188,26 @@ def _from_npz(data: bytes) -> dict[str, Array]:
         return dict(archive)
 
 
-def write_document(path: files.PathLike, document: Mapping[str, Any], arrays: Arrays) -> None:
+def write_document(path: files.PathLike, kind: Document, make: Callable[[Arrays], Mapping[str, Any]]) -> None:
+    """Writes the document that `make` returns, and beside it an .npz of the large arrays that it stored."""
+    destinations.check(os.fspath(path), kind.kind)
+    arrays = Arrays(None if files.is_device(path) else {})
+    document = make(arrays)
     if arrays.outside:
         # Named by content and written first, so that the JSON never points at another run's arrays.
-        data = _to_npz(arrays.outside)
-        stem = os.path.splitext(os.fspath(path))[0]
-        beside = f"{stem}-{hashlib.sha256(data).hexdigest()[:12]}.npz"
-        files.write(beside, data)
-        document = {**document, "arrays": os.path.basename(beside)}
+        data, real = _to_npz(arrays.outside), files.real(os.fspath(path))
+        npz_path = f"{os.path.splitext(real)[0]}-{hashlib.sha256(data).hexdigest()[:12]}.npz"
+        files.write(npz_path, data)
+        if os.path.isfile(real):
+            shutil.copymode(real, npz_path)
+        document = {**document, "arrays": os.path.basename(npz_path)}
     files.write(path, to_text(document))
+
+
+def is_array_file(path: str) -> bool:
+    """Tells whether a file is the .npz of a document: its name ends in a hash, and its first member is 0.npy."""
+    # In a zip file, the name of the first member starts at byte 30.
+    return re.search(r"-[0-9a-f]{12}\.npz$", path) is not None and files.peek(path, 35, tail=False)[30:] == b"0.npy"
 
 
 def read_document(path: files.PathLike, kind: Document, parse: Any) -> Any:
@@ -194,19 +215,22 @@ def read_document(path: files.PathLike, kind: Document, parse: Any) -> Any:
     text = files.read_text(path)
     try:
         document = json.loads(text)
-        if document["format"] != FORMAT:
+        newest = NORMALIZER_FORMAT if Document.NORMALIZER.key in document and "lacks" in document else FORMAT
+        if document["format"] not in (FORMAT, newest):
             raise ImagenormError(
-                f"{path}: has format {document['format']!r}, and this version reads {FORMAT}. Upgrade imagenorm."
+                f"{path}: has format {document['format']!r}, and this version reads {newest}. Upgrade imagenorm."
             )
         for other in Document:
             if other.key in document and kind.key not in document:
                 raise ImagenormError(f"{path}: is {other.title}, not {kind.title}. {other.use}.")
         arrays = Arrays()
         if "arrays" in document:
-            beside = os.path.join(os.path.dirname(path), os.path.basename(document["arrays"]))
-            if not files.exists(beside):
-                raise ImagenormError(f"{path}: its arrays are in {beside}, which is missing. Keep the two together.")
-            arrays = Arrays(_from_npz(files.read_bytes(beside)))
+            folders = (os.path.dirname(path), os.path.dirname(files.real(os.fspath(path))))
+            places = [os.path.join(folder, os.path.basename(document["arrays"])) for folder in folders]
+            npz_path = next(filter(files.exists, places), places[0])
+            if not files.exists(npz_path):
+                raise ImagenormError(f"{path}: its arrays are in {npz_path}, which is missing. Keep the two together.")
+            arrays = Arrays(_from_npz(files.read_bytes(npz_path)))
         return parse(document, arrays)
     except ImagenormError:
         raise
@@ -217,20 +241,20 @@ def read_document(path: files.PathLike, kind: Document, parse: Any) -> Any:
 
 
 def to_bytes(statistics: Statistics) -> bytes:
-    """The compact form that travels between workers and into the analyzer cache."""
+    """Serializes statistics to the compact form that travels between workers and into the analyzer cache."""
     arrays = Arrays({})
     head = json.dumps(encode(statistics, arrays, readable=False)).encode()
     return zlib.compress(head + b"\0" + (_to_npz(arrays.outside) if arrays.outside else b""), 1)
 
 
 def from_bytes(data: bytes) -> Statistics:
-    head, _, rest = zlib.decompress(data).partition(b"\0")
-    return decode(json.loads(head), Arrays(_from_npz(rest) if rest else None))
+    head, _, npz = zlib.decompress(data).partition(b"\0")
+    return decode(json.loads(head), Arrays(_from_npz(npz) if npz else None))
 
 
 @dataclasses.dataclass(frozen=True)
 class StatisticsFile:
-    """What statistics.json holds."""
+    """The content of statistics.json: each feature's statistics, the skipped examples, and a count of side files."""
 
     features: dict[str, Statistics]
     skipped: list[dict[str, str]] = dataclasses.field(default_factory=list)
@@ -241,10 +265,10 @@ class StatisticsFile:
             raise ImagenormError(
                 f"the features {sorted(self.features)} and {sorted(other.features)} differ. Measure both alike."
             )
+        features = {}
         for name, ours in self.features.items():
-            if unlike := ours.differences(other.features[name]):
-                raise ImagenormError(f"{name}: statistics with {unlike} cannot be merged. Measure both alike.")
-        features = {name: ours.merge(other.features[name]) for name, ours in self.features.items()}
+            with named(name):
+                features[name] = ours.merge(other.features[name])
         return StatisticsFile(features, self.skipped + other.skipped, self.passed_over + other.passed_over)
 
     def document(self, arrays: Arrays) -> dict[str, Any]:
@@ -252,8 +276,7 @@ class StatisticsFile:
         return {"format": FORMAT, "features": features, "skipped": self.skipped, "passed_over": self.passed_over}
 
     def save(self, path: files.PathLike) -> None:
-        arrays = Arrays({})
-        write_document(path, self.document(arrays), arrays)
+        write_document(path, Document.STATISTICS, self.document)
 
     @classmethod
     def parse(cls, document: Any, arrays: Arrays) -> "StatisticsFile":

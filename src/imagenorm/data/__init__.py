@@ -1,1 +1,1 @@
-"""The tf.data way in: `statistics`, `fit`, `Normalizer` and the Keras layer."""
+"""The tf.data API: `statistics`, `fit`, `Normalizer` and the Keras layer."""

@@ -1,26 +1,19 @@
 """`fit`: measures what a normalization needs, and returns a `Normalizer`."""
 
-from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from imagenorm.core import structure
-from imagenorm.core.fitted import Fitted
-from imagenorm.core.masked import Masked
-from imagenorm.core.options import Image, Normalize
-from imagenorm.core.plan import FeaturePlan, Leaf, Measurement, plan, plan_each
-from imagenorm.core.statistics import Statistics
-from imagenorm.core.structure import Path, name_of
+from imagenorm.core.options import Image
 from imagenorm.data import from_source
 from imagenorm.data.elements import Elements
 from imagenorm.data.normalizer import Normalizer
-from imagenorm.data.statistics import measure, paths_of
 from imagenorm.errors import ImagenormError
-from imagenorm.graph import apply
-from imagenorm.measure.engine import Engine, rectangular
-
-Passes = dict[FeaturePlan, list[Statistics]]
+from imagenorm.fitting.fitted import Fitted
+from imagenorm.fitting.plan import Leaf, plan, plan_each
+from imagenorm.measure.passes import fit_features
+from imagenorm.steps.chain import Chain
+from imagenorm.steps.normalize import Normalize
+from imagenorm.steps.protocol import Step
 
 
 def fit(
@@ -37,8 +30,8 @@ def fit(
 
     Args:
         data: Anything that `statistics` takes. It may be left out if `normalize` gives the mean and the std.
-        normalize: A `Normalize`, for the element or the first item of a tuple. A tuple or dict of them mirrors the
-            element, and what is not named, or is None, passes through.
+        normalize: A `Normalize` or a `Chain`, for the images in the element, or in the first item of a tuple. A
+            tuple or dict of them mirrors the element, and a feature with no entry, or with None, passes through.
         limit: How many elements to read. An endless dataset needs it.
         progress: Whether to show a progress bar. By default, a terminal gets one.
         image: For a path, how its files become pixels. Images of mixed sizes are resized as a run would.
@@ -58,12 +51,11 @@ def fit(
         >>> imagenorm.fit(normalize=Normalize(mean=127.5, std=127.5)).scale
         array(127.5)
     """
-    if isinstance(data, Normalize) and normalize is None:
+    if isinstance(data, Step | Chain) and normalize is None:
         data, normalize = None, data
     if from_source.is_source(data):
         from_source.refuse("a path", limit=limit)
-        found = from_source.first_pass(data, normalize, image, split, skip_bad, progress)
-        return Normalizer.of_named(_finish(found.passes, lambda _: found.read()))
+        return Normalizer.of_named(from_source.fit(data, normalize, image, split, skip_bad, progress))
     from_source.refuse("data that is already decoded", image=image, split=split, skip_bad=skip_bad)
     normalize = Normalize() if normalize is None else normalize
     if data is None:
@@ -71,48 +63,22 @@ def fit(
 
     elements = Elements(data, limit, progress)
     is_pair = isinstance(elements.template, tuple | list) and () not in elements.leaves
-    root = (0,) if is_pair and isinstance(normalize, Normalize) else ()
+    root = (0,) if is_pair and isinstance(normalize, Step | Chain) else ()
     planned = plan(normalize, elements.leaves, root=root)
-    firsts = {feature: feature.first_pass() for feature in planned if feature.spec.over == "dataset"}
-    totals = measure(elements, list(dict.fromkeys(firsts.values())))
-
-    def read_again(measurements: list[Measurement]) -> Iterable[Mapping[Path, Any]]:
-        elements.require_second_pass(measurements[0].name)
-        return elements.read(paths_of(measurements))
-
-    passes = {feature: [totals[firsts[feature]]] if feature in firsts else [] for feature in planned}
+    fitted = elements.measure(
+        planned, lambda: fit_features(planned, elements.read, measured={}, reused=not elements.owns_arrays)
+    )
     outline = elements.template[0] if root else elements.template
-    return Normalizer(_finish(passes, read_again), structure.rebuild(outline, {}), root)
+    return Normalizer(fitted, structure.rebuild(outline, leaves={}), root)
 
 
 def _without_data(normalize: Any) -> Normalizer:
-    specs = {path: spec for path, spec in structure.flatten(normalize).items() if isinstance(spec, Normalize)}
+    specs = {path: spec for path, spec in structure.flatten(normalize).items() if isinstance(spec, Step | Chain)}
     leaves = {path: Leaf((None,) * len(spec.layout or "HWC"), "float32") for path, spec in specs.items()}
     planned = plan_each(specs, leaves) if specs else plan(normalize, leaves)
-    for feature in planned:
-        if feature.spec.over == "dataset" and not feature.spec.given_channels:
+    for step in (step for feature in planned for step in feature.steps):
+        if step.spec.over == "dataset" and step.spec.needs:
             raise ImagenormError(
-                f"{name_of(feature.path)}: there is no data to measure. Pass some, or give Normalize(mean=, std=)."
+                f"{step.name}: there is no data to measure. Pass some, or give Normalize(mean=, std=)."
             )
-    return Normalizer([Fitted.of(feature, []) for feature in planned], structure.rebuild(normalize, {}))
-
-
-def _finish(passes: Passes, read_again: Callable[[list[Measurement]], Iterable[Mapping[Path, Any]]]) -> list[Fitted]:
-    """Runs the second passes that the plan has, if any."""
-    jobs = []
-    for feature, found in passes.items():
-        for again in feature.second_passes(found[0].dtype) if found else ():
-            first = Fitted.of(feature, found)
-            jobs.append((feature, first.constants if again.by else first.parameters, Engine([again])))
-    for values in read_again([feature.first_pass() for feature, _, _ in jobs]) if jobs else ():
-        for feature, bounds, engine in jobs:
-            for part in rectangular(values, feature.first_pass().paths):
-                assert bounds is not None
-                clipped = Masked(*(None if x is None else np.asarray(x) for x in apply.clipped(feature, part, bounds)))
-                engine.add({**part, feature.source: clipped})
-    for feature, _, engine in jobs:
-        passes[feature] += engine.finish().values()
-    fitted = [Fitted.of(feature, found) for feature, found in passes.items()]
-    for item in fitted:
-        item.warn_of_flat_channels()
-    return fitted
+    return Normalizer([Fitted.of(feature, {}) for feature in planned], structure.rebuild(normalize, leaves={}))

@@ -8,11 +8,14 @@ import keras
 
 @keras.saving.register_keras_serializable(package="imagenorm")
 class Normalization(keras.layers.Layer):
-    """Applies one fitted feature. Get it from `Normalizer.layer`."""
+    """Applies one fitted feature, or with `inverse` undoes it. Get it from `Normalizer.layer`.
+
+    `document` is the JSON of a saved normalizer with that feature, as text or parsed.
+    """
 
     def __init__(self, document: dict[str, Any] | str, inverse: bool = False, **options: Any) -> None:
-        from imagenorm.core.fitted import Fitted
         from imagenorm.core.storage import Arrays
+        from imagenorm.fitting.fitted import Fitted
 
         # Mixed precision must not round the pixels before the offset is taken off.
         super().__init__(**{**options, "autocast": False})
@@ -25,9 +28,11 @@ class Normalization(keras.layers.Layer):
         from imagenorm.graph.decode import with_its_mask
 
         feature = self._fitted.feature
-        tensors = {feature.path: inputs if feature.masked is False else with_its_mask(inputs)}
-        constants = self._fitted.constants or apply.local_parameters(feature, tensors)
-        return apply.apply(feature, tensors, constants, inverse=self._inverse)
+        tensors = {feature.path: with_its_mask(inputs) if feature.masked else inputs}
+        if self._inverse:
+            return apply.invert_fitted(self._fitted, tensors, used={})
+        normalized, _ = apply.apply_fitted(self._fitted, tensors)
+        return normalized
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "document": self._document, "inverse": self._inverse}

@@ -1,23 +1,31 @@
-"""`statistics`: one pass over any data."""
+"""The `statistics` function, which measures any data in one pass."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from imagenorm.core import structure
-from imagenorm.core.options import MAX_ACCUMULATOR_BYTES, Image, Normalize, Per
-from imagenorm.core.plan import Measurement, plan_each
+from imagenorm.core.options import Image
+from imagenorm.core.spec import MAX_ACCUMULATOR_BYTES, Per
 from imagenorm.core.statistics import Statistics
 from imagenorm.data import from_source
 from imagenorm.data.elements import Elements
 from imagenorm.errors import ImagenormError
+from imagenorm.fitting.plan import Measurement, highest_rank, plan_each
 from imagenorm.measure.engine import Engine
+from imagenorm.steps.normalize import Normalize
 
 Measured = Statistics | tuple["Measured | None", ...] | dict[str, "Measured | None"]
 
 
+class _Default(str):
+    """A default that can be told from the same text passed as an argument, which wins over a config."""
+
+
+_CHANNEL: Any = _Default("channel")
+
+
 def statistics(
     data: Any,
-    per: Per = "channel",
+    per: Per = _CHANNEL,
     layout: Any = None,
     nodata: Any = None,
     *,
@@ -34,8 +42,9 @@ def statistics(
     """Measures every numeric feature of `data` in one pass.
 
     Args:
-        data: A `tf.data.Dataset`, an array, or an iterable of arrays or tensors, batched or not. Or the path of
-            whatever `imagenorm stats` reads, such as a folder, a manifest or a config.
+        data: A `tf.data.Dataset`, an array, or an iterable of arrays, tensors or Pillow images, batched or not. Or
+            the path of whatever `imagenorm stats` reads, such as a folder, a manifest or a config. The other
+            arguments win over a config's keys.
         per: One statistic for each "channel", for each "pixel", or one that is "global". It may mirror the element.
         layout: The trailing axes, such as "CHW", of the features of the highest rank. It may mirror the element.
         nodata: A value that marks missing pixels. It may mirror the element.
@@ -46,11 +55,12 @@ def statistics(
         progress: Whether to show a progress bar. By default, a terminal gets one.
         max_accumulator_bytes: The limit on memory for per-pixel statistics.
         image: For a path, how its files become pixels.
-        split: For a path, the split to measure: "train", "eval" or "test". By default, everything.
+        split: For a path, the split to measure: "train", "eval", "test" or "all". By default that is the source's
+            own training split, or everything if it has none.
         skip_bad: For a path, whether to go on without the files that cannot be read.
 
     Returns:
-        `Statistics` in the element's structure, with None for what is not numeric. For a path, those of its
+        `Statistics` in the element's structure, with None for non-numeric leaves. For a path, those of its
         images, or a dict by feature if each example has several.
 
     Raises:
@@ -63,44 +73,37 @@ def statistics(
     options: dict[str, Any] = {"mask": mask, "by": by, "max_accumulator_bytes": max_accumulator_bytes}
     if from_source.is_source(data):
         from_source.refuse("a path", limit=limit)
-        given = Normalize(per=per, layout=layout, nodata=nodata, **options)
-        found = from_source.statistics(data, given, image, split, skip_bad, percentiles, progress)
-        return dict(found) if len(found) > 1 else next(iter(found.values()))
+        spec = Normalize(**Normalize(layout=layout, nodata=nodata, **options).model_dump(exclude_defaults=True))
+        spec = spec if per is _CHANNEL else spec.replace(per=per)
+        by_feature = from_source.statistics(data, spec, image, split, skip_bad, percentiles, progress)
+        return dict(by_feature) if len(by_feature) > 1 else next(iter(by_feature.values()))
     from_source.refuse("data that is already decoded", image=image, split=split, skip_bad=skip_bad)
 
     elements = Elements(data, limit, progress)
-    ranks = {path: len(leaf.shape or ()) for path, leaf in elements.leaves.items() if leaf.is_numeric}
-    if not ranks:
+    paths = [path for path, leaf in elements.leaves.items() if leaf.is_numeric]
+    if not paths:
         raise ImagenormError("The data has no numeric feature. Decode encoded files first: imagenorm.decode.")
-    paths = list(ranks)
-    images = [path for path in paths if ranks[path] == max(ranks.values())]
+    images = highest_rank(elements.leaves)
     declared = structure.spread(layout, images if isinstance(layout, str) else paths, "layout")
     pers, fills = structure.spread(per, paths, "per"), structure.spread(nodata, paths, "nodata")
-    alone: dict[str, Any] = {"mask": None, "by": None}
+    no_mask_or_groups: dict[str, Any] = {"mask": None, "by": None}
     specs = {
         path: Normalize(
             per=pers.get(path, "channel"),
             layout=declared.get(path),
             nodata=fills.get(path),
-            **options | ({} if path in images and path[-1:] not in ((mask,), (by,)) else alone),
+            **options | ({} if path in images and path[-1:] not in ((mask,), (by,)) else no_mask_or_groups),
         )
         for path in paths
     }
-    wanted = [feature.first_pass(percentiles) for feature in plan_each(specs, elements.leaves)]
-    totals = measure(elements, wanted)
-    return structure.rebuild(elements.template, {each.source: totals[each] for each in wanted})
+    planned = plan_each(specs, elements.leaves)
+    measurements = [feature.steps[0].first_pass(percentiles) for feature in planned]
+    totals = elements.measure(planned, lambda: _one_pass(elements, measurements))
+    return structure.rebuild(elements.template, {each.source: totals[each] for each in measurements})
 
 
-def measure(elements: Elements, measurements: Sequence[Measurement]) -> dict[Measurement, Statistics]:
+def _one_pass(elements: Elements, measurements: list[Measurement]) -> dict[Measurement, Statistics]:
     engine = Engine(measurements)
-    for values in elements.read(paths_of(measurements)) if measurements else ():
+    for values in elements.read(dict.fromkeys(path for each in measurements for path in each.paths)):
         engine.add(values, reused=not elements.owns_arrays)
-    totals = engine.finish()
-    for each in measurements:
-        if each not in totals or not totals[each].images:
-            raise ImagenormError(f"{each.name}: the dataset is empty. Check its source and filters.")
-    return totals
-
-
-def paths_of(measurements: Iterable[Measurement]) -> list[structure.Path]:
-    return list(dict.fromkeys(path for each in measurements for path in each.paths))
+    return engine.finish_all()

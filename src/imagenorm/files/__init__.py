@@ -1,34 +1,54 @@
-"""File access for local paths and URIs alike, through fsspec."""
+"""Inspects, reads and writes one file at a time, at a local path or a URI alike. `tree` handles whole folders."""
 
-import atexit
 import contextlib
-import fnmatch
+import errno
 import hashlib
 import io
 import json
 import os
 import re
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
 from imagenorm.errors import ImagenormError
-from imagenorm.files.stores import BUCKETS, FILE, FOLDER, PathLike, Ranges, ask, is_local, scheme
-from imagenorm.files.stores import Unreachable as Unreachable
-from imagenorm.files.stores import is_uri as is_uri
-from imagenorm.files.stores import partial_path as partial_path
+from imagenorm.files import stores
+
+PathLike = str | os.PathLike[str]
 
 OUTPUT_MARKER = ".imagenorm"  # In every output folder of a run.
+PIPELINE_FOLDER = "pipeline"  # Beside that marker, with the files that the steps hand on.
+PREDICTIONS_MARKER = ".imagenorm-predictions"
+PARTIAL_SUFFIX = ".partial"
 
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/)|/proc/self/fd/")
 _VERSION_KEYS = ("mtime", "ctime", "ETag", "generation")
 _REQUEST_BYTES, _SMALL_REQUEST_BYTES, _PARALLEL_REQUESTS = 1 << 20, 64 << 10, 32
+_to_be_replaced: dict[Hashable, str] = {}  # Outputs by `identity`. A global, so that reading threads see it too.
+_listing_forbidden: list[tuple[Hashable, str]] = []  # The folders of outputs that replace a file we did not write.
 
 
 class Stamp(NamedTuple):
     size: int
     version: str  # Differs whenever the file may have changed.
+
+
+def is_local(path: PathLike) -> bool:
+    return stores.scheme(path) == "file"
+
+
+def is_uri(path: PathLike) -> bool:
+    return not is_local(path) or os.fspath(path).startswith("file://")
+
+
+def is_device(path: PathLike) -> bool:
+    """Tells whether a path names a stream: a device, a pipe, or an open descriptor whatever it leads to."""
+    path = os.path.abspath(os.fspath(path).removeprefix("file://")) if is_local(path) else ""
+    return _DESCRIPTOR.match(path) is not None or (
+        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    )
 
 
 def absolute(path: PathLike, base: PathLike = "") -> str:
@@ -37,13 +57,13 @@ def absolute(path: PathLike, base: PathLike = "") -> str:
 
 
 def real(path: str) -> str:
-    """With every link resolved."""
+    """Returns the path with every symbolic link resolved. A remote URI only loses its trailing slash."""
     return os.path.realpath(path.removeprefix("file://")) if is_local(path) else path.rstrip("/")
 
 
 def _info(path: PathLike) -> dict[str, Any] | None:
     try:
-        return ask("info", path) if os.fspath(path) else None
+        return stores.call("info", path) if os.fspath(path) else None
     except ImagenormError:
         raise
     except (OSError, ValueError):  # As os.path.exists.
@@ -55,51 +75,52 @@ def exists(path: PathLike) -> bool:
 
 
 def is_folder(path: PathLike) -> bool:
-    return (_info(path) or {}).get("type") == FOLDER
+    return (_info(path) or {}).get("type") == stores.FOLDER
+
+
+def is_file(path: PathLike) -> bool:
+    return (_info(path) or {}).get("type") == stores.FILE
+
+
+def identity(path: PathLike) -> Hashable:
+    """Returns a value that is equal for all the names of one file or folder, links included."""
+    resolved = real(os.fspath(path))
+    if not (is_local(path) and os.path.exists(resolved)):
+        return resolved
+    status = os.stat(resolved)
+    return status.st_dev, status.st_ino
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Tells whether `path` is `folder` or lies below it, as it is spelled or with its links resolved."""
+    wanted = identity(folder)
+    for spelling in (absolute(path), real(path)):
+        parts = spelling.split("/")
+        if any(identity("/".join(parts[:end]) or "/") == wanted for end in range(1, len(parts) + 1)):
+            return True
+    return False
 
 
 def list_kinds(path: str) -> list[tuple[str, str]]:
-    """The sorted names in a folder, each with FILE, FOLDER or "other": a pipe or a device, which would hang a read."""
-    own = path.partition("://")[2].rstrip("/")  # A bucket may list the empty object that marks the folder.
-    found = {(entry["name"].rstrip("/"), entry["type"]) for entry in ask("ls", path, detail=True)}
-    return sorted((os.path.basename(name), kind) for name, kind in found if name != own)
+    """Returns a folder's sorted names, each with FILE, FOLDER or "other" (a pipe or device, which hangs a read)."""
+    if _listing_forbidden and (output := dict(_listing_forbidden).get(identity(path))):
+        raise stores.Unreachable(
+            f"{output}: lies among this command's inputs, so it is kept. Choose another name for the output."
+        )
+    folder_key = path.partition("://")[2].rstrip("/")  # A bucket may list the empty object that marks the folder.
+    entries = {(entry["name"].rstrip("/"), entry["type"]) for entry in stores.call("ls", path, detail=True)}
+    return sorted((os.path.basename(name), kind) for name, kind in entries if name != folder_key)
 
 
 def list_folder(path: str) -> list[tuple[str, bool]]:
-    """The sorted names of the files and folders in a folder, each with whether it is a folder."""
-    return [(name, kind == FOLDER) for name, kind in list_kinds(path) if kind in (FILE, FOLDER)]
+    """Returns the sorted names of the files and folders in a folder, each with whether it is a folder."""
+    return [(name, kind == stores.FOLDER) for name, kind in list_kinds(path) if kind in (stores.FILE, stores.FOLDER)]
 
 
 def leads_back(folder: str, above: Iterable[str]) -> bool:
-    """Whether `folder` is, or holds, one of the real paths that a walk has come through."""
+    """Tells whether `folder` is, or holds, one of the real paths that a walk has come through."""
     target = os.path.join(real(folder), "")
     return any(os.path.join(passed, "").startswith(target) for passed in above)
-
-
-def glob(pattern: str) -> list[str]:
-    """As a shell matches, with ** for any depth. Unlike fsspec's it follows links; unlike Python's, not in circles."""
-    wild = re.search(r"[*?[]", pattern)
-    root = pattern[: pattern.rfind("/", 0, wild.start() if wild else None) + 1]
-    parts = [part for part in pattern[len(root) :].split("/") if part]
-    found = set(_matches(root, parts, ())) if is_folder(root or ".") else set()
-    return sorted(filter(is_folder, found) if pattern.endswith("/") else found - {""})
-
-
-def _matches(folder: str, parts: list[str], above: tuple[str, ...]) -> Iterator[str]:
-    if not parts:
-        yield folder
-        return
-    part, rest, above = parts[0], parts[1:], (*above, real(folder))
-    if part == "**":
-        yield from _matches(folder, rest, above)
-    for name, is_subfolder in [(part, True)] if part in (".", "..") else list_folder(folder or "."):
-        path, is_shown = os.path.join(folder, name), part.startswith(".") or not name.startswith(".")
-        if name != part and not (is_shown and fnmatch.fnmatchcase(name, part)):
-            continue
-        if is_subfolder and (name == part or not leads_back(path, above)):
-            yield from _matches(path, parts if part == "**" else rest, above)
-        elif not is_subfolder and not rest:
-            yield path
 
 
 def _stamp(info: dict[str, Any]) -> Stamp:
@@ -107,20 +128,18 @@ def _stamp(info: dict[str, Any]) -> Stamp:
 
 
 def stamp(path: str) -> Stamp:
-    return _stamp(ask("info", path))
+    return _stamp(stores.call("info", path))
 
 
 def stamps(paths: list[str]) -> list[Stamp | None]:
-    """None for a file that is missing. A bucket is asked for many at once."""
+    """Returns each file's `Stamp`, or None for a missing file."""
+    return [_stamp(info) if info else None for info in map_paths(_info, paths)]
+
+
+def map_paths(request: Callable[[str], Any], paths: list[str]) -> list[Any]:
+    """Returns the result of a request for each path. Unless all the paths are local, the requests run in parallel."""
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-        infos = map(_info, paths) if all(map(is_local, paths)) else pool.map(_info, paths)
-        return [_stamp(info) if info else None for info in infos]
-
-
-def digest_of_stamps(path: str) -> str:
-    """Changes when a file at or below `path` appears, changes or goes."""
-    paths = [os.path.join(path, name) for name in walk(path)] if is_folder(path) else [path]
-    return hashlib.sha256(ascii((paths, stamps(paths))).encode()).hexdigest()
+        return list((map if all(map(is_local, paths)) else pool.map)(request, paths))
 
 
 def cache_folder(kind: str, identity: bytes) -> str:
@@ -129,28 +148,77 @@ def cache_folder(kind: str, identity: bytes) -> str:
 
 
 def work_folder(out: str) -> str:
-    """Where a run keeps its steps' files and its metadata store. TFX needs a disk for those."""
-    return cache_folder("runs", os.fsencode(real(out))) if scheme(out) in BUCKETS else out
+    """Returns the folder for a run's intermediate files and metadata store, which TFX needs to be on a disk."""
+    return cache_folder("runs", os.fsencode(real(out))) if stores.scheme(out) in stores.BUCKETS else out
+
+
+def read_and_written(path: PathLike) -> ImagenormError:
+    """Returns the error for an output path that is also an input."""
+    return stores.Unreachable(
+        f"{path}: is an input of this command, so it is kept. Choose another name for the output."
+    )
 
 
 @contextlib.contextmanager
-def open_binary(path: PathLike, *, buffered: bool = True) -> Iterator[IO[bytes]]:
-    """`buffered=False` suits a few reads here and there."""
+def forbidding_reads(path: PathLike, *, with_folder: bool) -> Iterator[None]:
+    """Makes it an error to read a file that is about to be replaced, or `with_folder` to list its folder."""
+    key = identity(path)
+    if key in _to_be_replaced:
+        raise ImagenormError(f"{path}: is named for two results. Give each a name of its own.")
+    _to_be_replaced[key] = os.fspath(path)
+    before = list(_listing_forbidden)
+    if with_folder:
+        _listing_forbidden.append((identity(os.path.dirname(real(os.fspath(path)))), os.fspath(path)))
+    try:
+        yield
+    finally:
+        del _to_be_replaced[key]
+        _listing_forbidden[:] = before
+
+
+def is_to_be_replaced(path: PathLike) -> bool:
+    return bool(_to_be_replaced) and identity(path) in _to_be_replaced
+
+
+def _check_not_replaced(path: PathLike) -> None:
+    if _to_be_replaced and (output := _to_be_replaced.get(identity(path))):
+        raise read_and_written(output)
+
+
+def open_binary(path: PathLike, *, buffered: bool = True) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Opens a file for reading. `buffered=False` suits a few reads here and there."""
+    _check_not_replaced(path)
+    return _open(path, buffered=buffered)
+
+
+def peek(path: PathLike, size: int, *, tail: bool = True) -> bytes:
+    """Reads a file's first `size` bytes, and its last with `tail`, to learn what it is rather than to use it."""
+    with _open(path, buffered=is_local(path)) as file:
+        head = file.read(size)
+        if not tail:
+            return head
+        file.seek(max(len(head), file.seek(0, os.SEEK_END) - size))
+        return head + file.read(size)
+
+
+@contextlib.contextmanager
+def _open(path: PathLike, *, buffered: bool) -> Iterator[IO[bytes]]:
     if is_local(path):
         with open(os.fspath(path).removeprefix("file://"), "rb", buffering=-1 if buffered else 0) as file:
             yield file
         return
-    ranges = Ranges(os.fspath(path))
+    remote_file = stores.RemoteFile(os.fspath(path), stamp(os.fspath(path)).size)
     try:
-        yield io.BufferedReader(ranges, _REQUEST_BYTES if buffered else _SMALL_REQUEST_BYTES)
+        yield io.BufferedReader(remote_file, _REQUEST_BYTES if buffered else _SMALL_REQUEST_BYTES)
     finally:
-        if ranges.failure:  # Whatever a format's library has made of it.
-            raise ranges.failure
+        if remote_file.failure:  # A format's library may have swallowed or rewrapped the store's error.
+            raise remote_file.failure
 
 
 def read_bytes(path: PathLike, size: int = -1) -> bytes:
     if size < 0 and not is_local(path):
-        return ask("cat_file", path)  # In one request.
+        _check_not_replaced(path)
+        return stores.call("cat_file", path)  # In one request.
     with open_binary(path, buffered=size >= 0 and is_local(path)) as file:
         return file.read(size)
 
@@ -163,6 +231,11 @@ def read_text(path: PathLike, *, max_bytes: int | None = None) -> str:
         raise ImagenormError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from None
     if max_bytes is not None and len(data) > max_bytes:
         raise ImagenormError(f"{path}: is over the limit of {max_bytes:,} bytes. Is this the right file?")
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, path: PathLike) -> str:
+    """Decodes a text file's content as `read_text` does. `path` is for the message."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -171,50 +244,57 @@ def read_text(path: PathLike, *, max_bytes: int | None = None) -> str:
 
 
 def make_folder(path: PathLike) -> None:
-    if scheme(path) not in BUCKETS:  # They have no folders, and s3fs would create a mistyped bucket.
-        ask("makedirs", path, exist_ok=True)
-
-
-def remove_partial(folder: str) -> None:
-    """What a killed run left."""
-    for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
-        if re.fullmatch(r"\.(.*\.)?[0-9a-f]{32}\.partial", entry.name):
-            (shutil.rmtree if entry.is_dir() else os.remove)(entry.path)
+    if stores.scheme(path) not in stores.BUCKETS:  # Buckets have no folders, and s3fs would create a mistyped bucket.
+        stores.call("makedirs", path, exist_ok=True)
 
 
 def remove(path: str) -> None:
-    ask("rm_file", path)
+    stores.call("rm_file", path)
 
 
 def write(path: PathLike, content: str | bytes) -> None:
     """Replaces a file in one step: a reader finds the old content or the new, never a part."""
     make_folder(os.path.dirname(path))
-    ask("pipe_file", path, content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    if is_local(path):
+        with replacing(os.fspath(path).removeprefix("file://")) as file:
+            file.write(data)
+    else:
+        stores.call("pipe_file", path, data)
 
 
-def walk(folder: str) -> Iterator[str]:
-    """The files below a folder that we wrote, by their paths within it."""
-    for name, is_subfolder in list_folder(folder):
-        below = (os.path.join(name, path) for path in walk(os.path.join(folder, name))) if is_subfolder else [name]
-        yield from below
+def partial_path(folder: PathLike) -> str:
+    """Returns a hidden, unused path in `folder`, for a file or folder that is still being written."""
+    return os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
 
 
-def copy_folder(source: str, destination: str) -> None:
-    """A model's saved_model.pb goes last, since a reader takes it for the sign that the rest is there."""
-    make_folder(destination)
-    for name, is_subfolder in sorted(list_folder(source), key=lambda entry: entry[0] == "saved_model.pb"):
-        old, new = os.path.join(source, name), os.path.join(destination, name)
-        if is_subfolder:
-            copy_folder(old, new)
-        else:
-            write(new, read_bytes(old))
+@contextlib.contextmanager
+def replacing(path: str, *, synced: bool = True) -> Iterator[IO[bytes]]:
+    """Opens a local file so that it appears whole or not at all, with the mode that it had.
 
-
-def for_tensorflow(folder: str) -> str:
-    """A folder that TensorFlow can load: one in a bucket is copied to a temporary one, which lasts until exit."""
-    if scheme(folder) not in BUCKETS:
-        return folder
-    copy = tempfile.mkdtemp(prefix="imagenorm-")
-    atexit.register(shutil.rmtree, copy, ignore_errors=True)
-    copy_folder(folder, copy)
-    return copy
+    A link stays a link to the new content. A device or a pipe is written to as it is. Unless `synced`, a power
+    cut may leave the file short.
+    """
+    if is_device(path):
+        with open(path, "ab") as file:
+            yield file
+        return
+    real = os.path.realpath(path)
+    is_new, partial = not os.path.exists(real), partial_path(os.path.dirname(real))
+    if not (is_new or os.access(real, os.W_OK)):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    try:
+        with open(partial, "wb") as file:
+            if not is_new:
+                shutil.copymode(real, partial)
+            yield file
+            if synced:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, real)
+    except OSError as error:
+        error.filename = path if error.filename == partial else error.filename
+        raise
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(partial)

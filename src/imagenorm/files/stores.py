@@ -1,30 +1,26 @@
 """The file systems behind paths and URIs, by scheme."""
 
-import contextlib
 import errno
 import functools
 import importlib.util
-import io
 import os
 import pkgutil
 import re
 import stat
-import uuid
 from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
-from imagenorm.errors import ImagenormError
-
-PathLike = str | os.PathLike[str]
+from imagenorm.errors import SECRET_IN_URL, ImagenormError
 
 FILE, FOLDER = "file", "directory"
 _URI = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)://")
 
 
 class Unreachable(ImagenormError):
-    """A store failed, also when asked again. That says nothing about a file, so none is ever skipped for it."""
+    """A file cannot be had, for a reason that says nothing about its content, so it is never skipped as damaged."""
 
 
 class _Disk(LocalFileSystem):
@@ -33,28 +29,15 @@ class _Disk(LocalFileSystem):
             if path.is_symlink() and not os.path.exists(path):
                 return {"name": path.path, "type": FILE}
             return {"name": path.path, "type": FILE if path.is_file() else FOLDER if path.is_dir() else "other"}
-        found = os.stat(path)
-        kind = FILE if stat.S_ISREG(found.st_mode) else FOLDER if stat.S_ISDIR(found.st_mode) else "other"
+        status = os.stat(path)
+        kind = FILE if stat.S_ISREG(status.st_mode) else FOLDER if stat.S_ISDIR(status.st_mode) else "other"
         # ctime also moves when a tool rewrites a file and restores its mtime.
-        times = {"mtime": found.st_mtime_ns, "ctime": found.st_ctime_ns}
-        return {"name": path, "type": kind, "size": found.st_size, **times}
-
-    def pipe_file(self, path: str, value: bytes, **options: Any) -> None:
-        """Whole or not at all, as in a bucket."""
-        partial = partial_path(os.path.dirname(path))
-        try:
-            with open(partial, "wb") as file:
-                file.write(value)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(partial)
+        times = {"mtime": status.st_mtime_ns, "ctime": status.st_ctime_ns}
+        return {"name": path, "type": kind, "size": status.st_size, **times}
 
 
 class _TensorFlow(fsspec.AbstractFileSystem):
-    """Whatever tf.io.gfile reads: ram://, a plugin's scheme, and gs:// without the extra."""
+    """A file system for whatever tf.io.gfile reads: ram://, a plugin's scheme, and gs:// without the gcs extra."""
 
     def __init__(self, **options: Any) -> None:
         import tensorflow as tf
@@ -77,7 +60,7 @@ class _TensorFlow(fsspec.AbstractFileSystem):
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[dict[str, Any]]:
         self.info(path)
         paths = [os.path.join(path, name) for name in self._gfile.listdir(path)]
-        if scheme(path) in BUCKETS:  # They mark folders with a slash, which saves a request for each file.
+        if scheme(path) in BUCKETS:  # Buckets mark folders with a slash, which saves a request for each file.
             return [{"name": name, "type": FOLDER if name.endswith("/") else FILE} for name in paths]
         return [self.info(name) for name in paths]
 
@@ -109,30 +92,19 @@ def _client(scheme: str) -> Any:
     return pkgutil.resolve_name(name) if name and importlib.util.find_spec(name.partition(".")[0]) else _TensorFlow
 
 
-def scheme(path: PathLike) -> str:
-    found = _URI.match(os.fspath(path))
-    return found[1] if found else "file"
+def scheme(path: str | os.PathLike[str]) -> str:
+    match = _URI.match(os.fspath(path))
+    return match[1] if match else "file"
 
 
-def is_uri(path: PathLike) -> bool:
-    return _URI.match(os.fspath(path)) is not None
-
-
-def is_local(path: PathLike) -> bool:
-    return scheme(path) == "file"
-
-
-def partial_path(folder: PathLike) -> str:
-    """A hidden, unused name in `folder`, for what is still being written."""
-    return os.path.join(folder, f".{uuid.uuid4().hex}.partial")
-
-
-def ask(method: str, path: PathLike, *arguments: Any, **options: Any) -> Any:
+def call(method: str, path: str | os.PathLike[str], *arguments: Any, **options: Any) -> Any:
     """Calls a method of the file system that holds `path`."""
     path = os.fspath(path)
-    if is_local(path):  # Made absolute, or fsspec would read meaning into a name such as ~a or local:a.
+    if scheme(path) == "file":  # Made absolute, or fsspec would read meaning into a name such as ~a or local:a.
         path = path.removeprefix("file://")
         return getattr(_DISK, method)(path if os.path.isabs(path) else f"{os.getcwd()}/{path}", *arguments, **options)
+    if SECRET_IN_URL.search(path):  # It would be stored with the run's results.
+        raise ImagenormError(f"{path}: holds a credential. Leave it out, and give it to the store in the environment.")
     try:  # fsspec keeps one client for each process. Others write to a bucket too, so it may keep no listing.
         return getattr(_client(scheme(path))(use_listings_cache=False), method)(path, *arguments, **options)
     except FileNotFoundError:
@@ -146,40 +118,16 @@ def ask(method: str, path: PathLike, *arguments: Any, **options: Any) -> Any:
         ) from error
 
 
-class Ranges(io.RawIOBase):
-    """A file in a store, which fetches no more than is asked of it."""
+class RemoteFile(AbstractBufferedFile):
+    """A seekable file in a remote store, which fetches only the byte ranges that are read."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._size, self._position = path, ask("info", path)["size"], 0
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(None, path, cache_type="none", size=size)
         self.failure: Unreachable | None = None
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readall(self) -> bytes:
-        return self._fetch(self._size)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._fetch(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _fetch(self, size: int) -> bytes:
-        start, end = self._position, min(self._position + size, self._size)
+    def _fetch_range(self, start: int, end: int) -> bytes:
         try:
-            data = ask("cat_file", self._path, start=start, end=end) if start < end else b""
+            return call("cat_file", self.path, start=start, end=min(end, self.size))
         except Unreachable as failure:
             self.failure = failure
             raise
-        self._position += len(data)
-        return data

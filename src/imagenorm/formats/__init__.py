@@ -1,1 +1,1 @@
-"""A module for each file format."""
+"""The readers of image files, with one module for each file format."""

@@ -11,7 +11,7 @@ from imagenorm.formats.protocol import Header, Stack
 
 
 def image_axes(name: str, shape: tuple[int, ...], image: Image) -> str:
-    """The layout of the trailing axes that make one image, for an array that does not say what its axes are."""
+    """Returns the layout of the trailing axes that make one image, for an array whose axes are unnamed."""
     if len(shape) < 2 and not image.layout:
         raise Unreadable(f"an array of shape {shape} is not an image")
     declared = image.layout if image.layout is not None else image.stored_layout if image.shape else None
@@ -28,28 +28,25 @@ def check_size(sides: tuple[int, ...], axes: str, image: Image) -> None:
         )
 
 
-def image_shape(name: str, shape: tuple[int, ...], image: Image) -> tuple[int, ...]:
-    """The trailing axes of an array that make one image."""
-    axes = image_axes(name, shape, image)
-    sides = shape[len(shape) - len(axes) :]
-    check_size(sides, axes, image)
-    return sides
+def check_dtype(dtype: np.dtype) -> None:
+    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise Unreadable(f"it holds {dtype}, not pixels")
 
 
-def checked(pixels: Pixels) -> Pixels:
-    array = pixels.array
-    if array.dtype.kind not in "biufc" or array.dtype.itemsize > (16 if array.dtype.kind == "c" else 8):
-        raise Unreadable(f"it holds {array.dtype}, not pixels")
-    return pixels.replace(
-        array=array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("<"), copy=False)
-    )
+def native(array: np.ndarray) -> np.ndarray:
+    """Returns an array in little-endian order, with booleans as uint8."""
+    return array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("<"), copy=False)
 
 
 def stack_of(name: str, pixels: Pixels, image: Image) -> Stack:
-    items = checked(pixels).array.reshape(-1, *image_shape(name, pixels.array.shape, image))
-    axes = image_axes(name, pixels.array.shape, image)
+    """Returns the images in an array that is in memory."""
+    check_dtype(pixels.dtype)
+    array, axes = native(pixels.array), image_axes(name, pixels.shape, image)
+    sides = array.shape[array.ndim - len(axes) :]
+    check_size(sides, axes, image)
+    items = array.reshape(-1, *sides)
     return Stack(
         len(items),
         lambda start, stop: (pixels.replace(array=item, layout=axes) for item in items[start:stop]),
-        lambda: Header(pixels.format, items.shape[1:], items.dtype.name, axes),
+        lambda: Header(pixels.format, sides, items.dtype.name, axes),
     )

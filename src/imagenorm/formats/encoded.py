@@ -1,4 +1,4 @@
-"""What the formats that the graph decodes have in common."""
+"""Helpers shared by the formats that the graph decodes: JPEG, PNG, GIF, BMP and WebP."""
 
 import functools
 import io
@@ -12,17 +12,18 @@ import PIL.Image
 from imagenorm.core.options import Image
 from imagenorm.formats import problems
 from imagenorm.formats.photo_headers import read_header
-from imagenorm.formats.photo_kinds import DESCRIPTIONS
-from imagenorm.formats.photo_structure import UINT16, Encoding, Headers
-from imagenorm.formats.pixels import Unreadable
+from imagenorm.formats.photo_structure import DESCRIPTIONS, UINT16, Encoding, Headers
+from imagenorm.formats.pixels import Unreadable, blaming_the_file
 from imagenorm.formats.protocol import File, Header, Stack
+from imagenorm.pixels.convert_numpy import TURNS
 
 
 class NeedsGraph(Exception):
-    """Only the graph can say what this file's pixels are, or whether it has any."""
+    """The signal that only the graph can decode a file, or tell whether it is valid."""
 
 
-def as_stored(file: File, image: Image) -> Stack:
+def read(file: File, image: Image) -> Stack:
+    """Returns a stack of the file's bytes, which are decoded later."""
     stored = file.stream.read()
 
     def describe() -> Header:
@@ -35,8 +36,14 @@ def as_stored(file: File, image: Image) -> Stack:
     return Stack.of(stored, describe)
 
 
+def declared_shape(head: bytes) -> tuple[int, int, int]:
+    header = read_header(head)
+    return header.height, header.width, 4
+
+
 def upright_size(header: Headers, image: Image) -> tuple[int, int]:
-    return (header.width, header.height) if header.orientation >= 5 and image.exif else (header.height, header.width)
+    swaps, _ = TURNS[header.orientation if image.exif else 1]
+    return (header.width, header.height) if swaps else (header.height, header.width)
 
 
 def dtype_name(header: Headers) -> str:
@@ -44,14 +51,15 @@ def dtype_name(header: Headers) -> str:
 
 
 def colour_count(stored: bytes, header: Headers) -> int:
-    """1 or 3. A BMP is grey when its whole palette is."""
+    """Returns a file's number of colour channels, 1 or 3. A BMP is grey when its whole palette is."""
     if header.format != Encoding.BMP:
         return min(header.colours, 3)
     from PIL.BmpImagePlugin import BmpImageFile
 
     try:
-        return 1 if BmpImageFile(io.BytesIO(stored)).mode in ("1", "L") else 3
-    except (OSError, ValueError, SyntaxError):
+        with blaming_the_file("PIL"):
+            return 1 if BmpImageFile(io.BytesIO(stored)).mode in ("1", "L") else 3
+    except Unreadable:
         return 3
 
 
@@ -67,15 +75,16 @@ def codecs() -> ModuleType:
 def by_pillow(
     opener: Callable[[io.BytesIO], PIL.Image.Image], stored: bytes, header: Headers, image: Image
 ) -> np.ndarray:
-    """For the kinds of file that no graph decodes. With alpha only if the file has any."""
+    """Decodes with Pillow a kind of file that no graph decodes. The result has alpha only if the file has."""
     try:
-        picture = opener(io.BytesIO(stored))
-        if picture.height * picture.width > image.max_pixels:
-            raise Unreadable(problems.too_large(f"{picture.height} x {picture.width}", image))
-        if image.indices and picture.mode in ("P", "1"):
-            return np.atleast_3d(np.asarray(picture)).astype(np.uint8)
-        return np.asarray(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
-    except (OSError, ValueError, SyntaxError, EOFError, PIL.Image.DecompressionBombError) as error:
+        with blaming_the_file("PIL"):
+            picture = opener(io.BytesIO(stored))
+            if picture.height * picture.width <= image.max_pixels:
+                if image.indices and picture.mode in ("P", "1"):
+                    return np.atleast_3d(np.asarray(picture)).astype(np.uint8)
+                return np.asarray(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
+    except Unreadable as problem:
         raise Unreadable(
-            f"it is {DESCRIPTIONS[header.foreign]} that cannot be read ({error}); save it as PNG"
+            f"it is {DESCRIPTIONS[header.foreign]} that cannot be read: {problem}; save it as PNG"
         ) from None
+    raise Unreadable(problems.too_large(f"{picture.height} x {picture.width}", image))

@@ -1,4 +1,4 @@
-"""GIF files."""
+"""Decodes GIF files."""
 
 import numpy as np
 
@@ -6,11 +6,9 @@ from imagenorm.core.options import Image
 from imagenorm.formats import encoded
 from imagenorm.formats.photo_structure import Headers
 
-read = encoded.as_stored
-
 
 def decode(stored: bytes, header: Headers, image: Image) -> np.ndarray:
-    """Reads only what the graph cannot: a first frame that does not fill the canvas."""
+    """Decodes a GIF whose first frame does not fill the canvas, which the graph cannot. Others raise NeedsGraph."""
     from PIL.GifImagePlugin import GifImageFile
 
     if not header.foreign:

@@ -1,50 +1,61 @@
-"""HDF5 files, each of whose arrays may be a stack of images."""
+"""Reads HDF5 and netCDF-4 files, each of whose arrays may be a stack of images."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError, suggestion
-from imagenorm.formats import windows
-from imagenorm.formats.pixels import Pixels, Unreadable, Window, blaming_the_file
-from imagenorm.formats.protocol import File, Stack
+from imagenorm.formats import arrays, cf, limits
+from imagenorm.formats.pixels import Unreadable, Window, blaming_the_file
+from imagenorm.formats.protocol import File, StoredArray
 
 _COMPLEX_FIELDS = [("real", "imag"), ("re", "im")]  # h5py itself makes complex numbers of ("r", "i").
 
 
-def read(file: File, image: Image) -> Stack:
-    return windows.stack(file, image, _open)
-
-
 def members(file: File) -> dict[str, tuple[int, ...]]:
-    with blaming_the_file():
+    with blaming_the_file("h5py"):
         return {name: array.shape for name, array in _arrays(file).items()}
 
 
-def read_member(file: File) -> np.ndarray:
-    with blaming_the_file():
-        return _chosen(file)[()]
+def read_labels(file: File, name: str) -> np.ndarray:
+    """Reads the whole of the file's `member`, unless it is too large for labels."""
+    with blaming_the_file("h5py"):
+        array = _choose_array(file)
+        limits.check_labels(name, array.shape, array.dtype)
+        return array[()]
 
 
 def _arrays(file: File) -> dict[str, Any]:
-    """Links to other files are not followed. The weights of a Keras model are no data."""
+    """Returns the file's arrays by name, without links to other files, Keras weights and the coordinates of axes."""
     import h5py
 
-    root, found = file.closing.enter_context(h5py.File(file.stream, "r")), {}
+    root, datasets = file.closing.enter_context(h5py.File(file.stream, "r")), {}
 
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape:
-            found[name] = item
+    def note(name: str | bytes, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape and not _is_coordinate(item):
+            datasets[_text(name)] = item
 
     if "keras_version" not in root.attrs and not {"layers", "vars"} <= set(root):
         root.visititems(note)
-    return found
+    return datasets
 
 
-def _chosen(file: File) -> Any:
-    found = _arrays(file)
-    stacks = [name for name, array in found.items() if sum(side > 1 for side in array.shape) > 1]
+def _is_coordinate(array: Any) -> bool:
+    """Tells whether an array is a dimension scale. h5py's `is_scale` may abort the process on a damaged file."""
+    return "DIMENSION_SCALE" in str(array.attrs.get("CLASS"))
+
+
+def _text(name: str | bytes) -> str:
+    """Returns an array's name as text. h5py gives a name that is not UTF-8 as bytes."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
+def _choose_array(file: File) -> Any:
+    """Returns the array that `file.member` names, or else the only one with two or more axes longer than 1."""
+    datasets = _arrays(file)
+    stacks = [name for name, array in datasets.items() if sum(side > 1 for side in array.shape) > 1]
     if file.member is None and not stacks:
         raise Unreadable("it holds no array of two or more axes")
     if file.member is None and len(stacks) > 1:
@@ -52,14 +63,17 @@ def _chosen(file: File) -> Any:
             f"{file.name}: holds the arrays {', '.join(stacks)}. Name the image with --key (in a config, `source`)."
         )
     name = stacks[0] if file.member is None else file.member.lstrip("/")
-    if name not in found:
+    if name not in datasets:
         raise ImagenormError(f"{file.name}: has no array {name!r}. {suggestion(name, stacks)}")
-    _check_is_here(name, found[name])
-    return found[name]
+    _check_is_here(name, datasets[name])
+    array = datasets[name]
+    # A chunk is inflated whole, and may be larger than its array.
+    limits.check_spare(f"a chunk of {name!r}", math.prod(array.chunks or ()) * array.dtype.itemsize, array.nbytes)
+    return array
 
 
 def _check_is_here(name: str, array: Any) -> None:
-    """HDF5 gives zeros, without a word, for what it cannot find."""
+    """Refuses an array that is external, unwritten or needs a missing filter. HDF5 silently reads gaps as zeros."""
     import h5py
 
     if array.is_virtual or array.external:
@@ -72,24 +86,24 @@ def _check_is_here(name: str, array: Any) -> None:
             raise Unreadable(f"its array {name!r} needs the HDF5 filter {code}; repack it with gzip")
 
 
-def _open(file: File, image: Image) -> windows.Stored:
-    array = _chosen(file)
+@blaming_the_file("h5py")
+def read(file: File, image: Image) -> StoredArray:
+    """Opens one array of an HDF5 file. A pair of real and imaginary fields is read as complex numbers."""
+    array = _choose_array(file)
     fields = array.dtype.names if array.dtype.names in _COMPLEX_FIELDS else None
-    dtype = np.result_type(array.dtype[0], np.complex64) if fields else array.dtype
-    fill = np.ravel(array.attrs.get("_FillValue", []))  # As netCDF marks missing values.
-    said = {"array": array.name.lstrip("/")}
-    if "scale_factor" in array.attrs or "add_offset" in array.attrs:
-        said["values"] = "as stored, without scale_factor and add_offset"
-    nodata = float(fill[0]) if fill.size == 1 and fill.dtype.kind in "iuf" else None
-    like = Pixels(np.empty(0, dtype), "HDF5", nodata, metadata=said)
+    for part in [array.dtype[field] for field in fields] if fields else [array.dtype]:
+        arrays.check_dtype(part)
+    dtype = np.result_type(array.dtype[0], np.complex64) if fields else cf.sample_dtype(array)
+    member, metadata = _text(array.name).lstrip("/"), cf.describe(array)
+    metadata = metadata._replace(notes={"array": member, **metadata.notes})
 
-    def read_window(window: Window) -> Pixels:
+    @blaming_the_file("h5py")
+    def read_window(window: Window) -> np.ndarray:
         stored = array[window]
         if not fields:
-            return like.replace(array=stored)
+            return stored.view(dtype)
         values = np.empty(stored.shape, dtype)
         values.real, values.imag = stored[fields[0]], stored[fields[1]]
-        return like.replace(array=values)
+        return values
 
-    axes, layout = windows.by_position(f"{file.name}:{said['array']}", array.shape, image)
-    return windows.Stored(like, array.shape, axes, layout, read_window, array.chunks)
+    return StoredArray(metadata, array.shape, dtype, read_window, block=array.chunks, member=member)

@@ -1,17 +1,15 @@
-"""JPEG files."""
+"""Decodes JPEG files."""
 
 import io
+import math
 
 import numpy as np
 
 from imagenorm.core.options import Image
 from imagenorm.formats import encoded, problems
 from imagenorm.formats.photo_headers import segments
-from imagenorm.formats.photo_kinds import DESCRIPTIONS, JPEG_BYTES
-from imagenorm.formats.photo_structure import Encoding, Headers
-from imagenorm.formats.pixels import Unreadable
-
-read = encoded.as_stored
+from imagenorm.formats.photo_structure import DESCRIPTIONS, JPEG_BYTES, Encoding, Headers
+from imagenorm.formats.pixels import Unreadable, blaming_the_file
 
 # Where the data run out, libjpeg paints the rest grey, whereas the graph refuses the file. A second start of image is
 # an error to libjpeg, and it meets these only if it reads on past the end. No segment is long enough to skip them all.
@@ -31,11 +29,13 @@ def decode(stored: bytes, header: Headers, image: Image) -> np.ndarray:
         pixels = codecs.jpeg8_decode(stored + _TRIPWIRE, outcolorspace=_COLOUR_SPACES[header.colours])
     except codecs.Jpeg8Error as error:
         raise Unreadable(problems.DAMAGED if "SOI" in str(error) else problems.damaged(error)) from None
-    return _from_inks(pixels, stored) if header.colours == 4 else pixels.reshape(header.height, header.width, -1)
+    if pixels.shape[:2] != (header.height, header.width):
+        raise Unreadable(problems.BAD_HEADER)
+    return _from_inks(pixels, stored) if header.colours == 4 else np.atleast_3d(pixels)
 
 
 def shrinking(header: Headers, image: Image) -> int:
-    """With `prescale`, the most of 1, 2, 4 and 8 by which the image can shrink and still need no enlarging."""
+    """Returns the largest of 1, 2, 4 and 8 by which `prescale` can shrink the image without later upsampling."""
     if not (image.prescale and image.size):
         return 1
     sides = zip(encoded.upright_size(header, image), image.size_before_crop, strict=True)
@@ -44,13 +44,13 @@ def shrinking(header: Headers, image: Image) -> int:
 
 
 def is_huge(header: Headers, image: Image) -> bool:
-    """Whether the graph's decoder would stop at its size."""
+    """Tells whether a JPEG is too large for the graph's decoder."""
     ratio = shrinking(header, image)
-    return -(-header.height // ratio) * -(-header.width // ratio) * header.colours >= JPEG_BYTES
+    return math.ceil(header.height / ratio) * math.ceil(header.width / ratio) * header.colours >= JPEG_BYTES
 
 
 def _from_inks(inks: np.ndarray, stored: bytes) -> np.ndarray:
-    """Adobe's programs store what the inks leave of the light, and others the inks."""
+    """Converts a CMYK JPEG's samples to RGB. Adobe's programs store the inks inverted, and others store them as is."""
     for tag, rule, start, _ in segments(stored, Encoding.JPEG):
         if tag == b"\xff\xee" and stored.startswith(b"Adobe", start + 4):
             break
@@ -61,15 +61,16 @@ def _from_inks(inks: np.ndarray, stored: bytes) -> np.ndarray:
 
 
 def _shrunk(stored: bytes, header: Headers, ratio: int) -> np.ndarray:
-    """imagecodecs cannot ask libjpeg to shrink, but Pillow can."""
+    """Decodes a JPEG at 1/`ratio` of its size. It uses Pillow, since imagecodecs cannot ask libjpeg to shrink."""
     from PIL.JpegImagePlugin import JpegImageFile
 
     if header.colours == 4 or min(header.height, header.width) < ratio:
         raise encoded.NeedsGraph
     try:
-        picture = JpegImageFile(io.BytesIO(stored + _TRIPWIRE))
-        picture.draft(None, (header.width // ratio, header.height // ratio))
-        picture.decodermaxblock = len(stored) + len(_TRIPWIRE)  # In pieces, it stops at the last row.
-        return np.atleast_3d(np.asarray(picture))
-    except (OSError, ValueError, SyntaxError):  # Pillow reads the metadata too, and is stricter about them.
+        with blaming_the_file("PIL"):
+            picture = JpegImageFile(io.BytesIO(stored + _TRIPWIRE))
+            picture.draft(None, (header.width // ratio, header.height // ratio))
+            picture.decodermaxblock = len(stored) + len(_TRIPWIRE)  # Fed in pieces, it stops at the last row.
+            return np.atleast_3d(np.asarray(picture))
+    except Unreadable:  # Pillow reads the metadata too, and is stricter about them.
         raise encoded.NeedsGraph from None

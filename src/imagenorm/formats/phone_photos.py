@@ -1,68 +1,70 @@
-"""AVIF and HEIC photographs, which no graph decodes."""
+"""Reads AVIF and HEIC photographs, which no graph decodes."""
 
+import math
+import re
+import struct
 from collections.abc import Callable
 
 import numpy as np
-import PIL.ImageOps
 
 from imagenorm.core.options import Image
-from imagenorm.formats import samples, windows
-from imagenorm.formats.pixels import Pixels, Window
-from imagenorm.formats.protocol import File, Stack
-
-_ORIENTATION = 274
-
-
-def read_avif(file: File, image: Image) -> Stack:
-    return windows.stack(file._replace(path=None), image, _open_avif)  # Without a path, never by tiles.
+from imagenorm.formats import problems
+from imagenorm.formats.photo_structure import ORIENTATION_TAG
+from imagenorm.formats.pixels import Unreadable, Window, blaming_the_file
+from imagenorm.formats.protocol import File, StoredArray
+from imagenorm.pixels.metadata import Alpha, Metadata, exif_orientation
+from imagenorm.pixels.samples import rescaled
 
 
-def read_heic(file: File, image: Image) -> Stack:
-    return windows.stack(file._replace(path=None), image, _open_heic)
+def declared_shape(head: bytes) -> tuple[int, int, int]:
+    """Returns the largest of the sizes that the file gives for its picture, its tiles and its previews."""
+    sizes = (struct.unpack(">II", box) for box in re.findall(rb"ispe\0{4}(.{8})", head, re.DOTALL))
+    width, height = max(sizes, key=math.prod, default=(0, 0))
+    return height, width, 4
 
 
-def _open_avif(file: File, image: Image) -> windows.Stored:
+@blaming_the_file("PIL")
+def read_avif(file: File, image: Image) -> StoredArray:
     from PIL.AvifImagePlugin import AvifImageFile
 
     photo = AvifImageFile(file.stream)  # PIL.Image.open would apply a limit on size of its own.
-    is_turned = image.exif and photo.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-    size = photo.size if is_turned else photo.size[::-1]
-
-    def decode() -> np.ndarray:
-        return np.asarray(PIL.ImageOps.exif_transpose(photo) if image.exif else photo)
-
-    return _stored(image, Pixels(np.empty((0, len(photo.getbands())), np.uint8), "AVIF"), size, decode)
+    orientation = exif_orientation(photo.getexif().get(ORIENTATION_TAG)) if image.exif else 1
+    metadata = Metadata("AVIF", "HWC", white=255, orientation=orientation)
+    return _stored_array(metadata, photo.size, photo.mode, blaming_the_file("PIL")(lambda: np.asarray(photo)))
 
 
-def _open_heic(file: File, image: Image) -> windows.Stored:
+@blaming_the_file("pillow_heif")
+def read_heic(file: File, image: Image) -> StoredArray:
+    """Opens a HEIC photograph. Samples of over 8 bits are read as 8, unless `image.depth` is 16."""
     import pillow_heif
 
     photo = pillow_heif.open_heif(file.stream.read(), convert_hdr_to_8bit=image.depth != 16)
     bands, _, deep = photo.mode.partition(";")
     bits = photo.info["bit_depth"]
-    said = {"bits": f"{bits}, read as 8; --depth 16 keeps them"} if bits > 8 and not deep else {}
-    like = Pixels(np.empty((0, len(bands)), np.uint16 if deep else np.uint8), "HEIC", metadata=said)
+    notes = {"bits": f"{bits}, read as 8; --depth 16 keeps them"} if bits > 8 and not deep else {}
 
+    @blaming_the_file("pillow_heif")
     def decode() -> np.ndarray:
         # A copy, since some versions free the pixels along with `photo`. Rows may be padded.
         array = np.asarray(photo)[:, : photo.size[0]].copy()
-        if deep:  # The library only shifts the bits up, which leaves white short of white.
-            array = samples.rescaled(array >> (16 - bits), 2**bits - 1, 16)
-        return samples.straightened(array, len(bands) - 1, np.iinfo(array.dtype).max) if bands[-1] == "a" else array
+        # The library only shifts deep samples up, which leaves white below 65535.
+        return rescaled(array >> (16 - bits), 2**bits - 1, 16) if deep else array
 
-    return _stored(image, like, photo.size[::-1], decode)
+    return _stored_array(Metadata("HEIC", "HWC", white=65535 if deep else 255, notes=notes), photo.size, bands, decode)
 
 
-def _stored(image: Image, like: Pixels, size: tuple[int, ...], decode: Callable[[], np.ndarray]) -> windows.Stored:
-    def settled(array: np.ndarray) -> Pixels:
-        """Alpha is treated as a PNG's is."""
-        if array.shape[-1] not in (2, 4) or image.channels in (2, 4):
-            return like.replace(array=array)
-        colours, mask = samples.without_alpha(array, array.shape[-1] - 1, np.iinfo(array.dtype).max, image)
-        return like.replace(array=colours, mask=mask)
+def _stored_array(
+    metadata: Metadata, size: tuple[int, int], bands: str, decode: Callable[[], np.ndarray]
+) -> StoredArray:
+    """Describes a photograph from its width and height and its `bands`, which are letters as in Pillow's modes."""
+    if len(bands) in (2, 4):
+        metadata = metadata._replace(alpha=Alpha(is_premultiplied=bands.endswith("a")))
 
-    def read_whole(window: Window) -> Pixels:
-        return settled(decode().reshape(*size, -1))
+    def read_whole(window: Window) -> np.ndarray:
+        array = np.atleast_3d(decode())
+        if array.shape != (*size[::-1], len(bands)):
+            raise Unreadable(problems.UNLIKE_HEADER)
+        return array
 
-    empty = settled(like.array)
-    return windows.Stored(empty, (*size, empty.shape[-1]), *windows.by_name("HWC", image), read_whole)
+    dtype = np.min_scalar_type(metadata.white)
+    return StoredArray(metadata, size[::-1], dtype, read_whole, samples=len(bands), sample_axis=2, can_tile=False)

@@ -1,4 +1,4 @@
-"""PNG files."""
+"""Decodes PNG files."""
 
 import struct
 import zlib
@@ -9,8 +9,6 @@ from imagenorm.core.options import Image
 from imagenorm.formats import encoded, problems
 from imagenorm.formats.photo_structure import Headers
 from imagenorm.formats.pixels import Unreadable
-
-read = encoded.as_stored
 
 # A decoder that is handed this palette gives back the indices.
 IDENTITY_PALETTE = bytes(level for level in range(256) for _ in "RGB")
@@ -26,9 +24,10 @@ def decode(stored: bytes, header: Headers, image: Image) -> np.ndarray:
         stored = stored[:33] + IDENTITY_CHUNK + stored[header.start :]
     codecs = encoded.codecs()
     try:
-        pixels = codecs.png_decode(stored).reshape(header.height, header.width, -1)
+        pixels = codecs.png_decode(stored)
     except (codecs.PngError, ValueError) as error:
         raise Unreadable(problems.damaged(error)) from None
+    pixels = np.atleast_3d(pixels)
     if image.indices and header.palette:
         return pixels[..., :1]
     if image.indices and header.bits < 8:  # The decoder stretches such grey to 0..255.
@@ -41,8 +40,8 @@ def encode(pixels: np.ndarray) -> bytes:
 
 
 def _check_ending(stored: bytes, position: int) -> None:
-    """imagecodecs stops at the last row, whereas the graph reads on to the end, and refuses a file that has none."""
-    if not position:  # No pixels within as many chunks as are searched.
+    """Refuses a PNG without an end chunk, as the graph does. imagecodecs stops at the last row and would miss it."""
+    if not position:  # The header search found no IDAT chunk, so start at the first chunk after IHDR.
         position = 33
     past_pixels = False
     while not stored.startswith(_END, position):
@@ -50,7 +49,7 @@ def _check_ending(stored: bytes, position: int) -> None:
             raise Unreadable(problems.DAMAGED)
         length, tag = _chunk_at(stored, position)
         if tag != b"IDAT" or past_pixels:
-            # A small first letter marks a chunk that a decoder may pass over; the third is always a capital.
+            # A small first letter marks a chunk that a decoder may ignore; the third is always a capital.
             if not (tag.isalpha() and tag[:1].islower() and tag[2:3].isupper()):
                 raise encoded.NeedsGraph
             past_pixels = True

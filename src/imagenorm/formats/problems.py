@@ -1,11 +1,13 @@
-"""Why an image is refused, in the same words inside the graph and outside it."""
+"""The messages that say why an image is refused, shared by the graph and the readers outside it."""
 
 from imagenorm.core.options import Image
 
 EMPTY = "the file is empty"
 DAMAGED = "it is cut off or damaged"
 BAD_HEADER = "the header is cut off or damaged"
+UNLIKE_HEADER = "it is damaged: its pixels are not those that its header declares"
 TOO_MANY_FRAMES = "it is damaged, or an animation of too many frames"
+SHORT_PALETTE = f"{DAMAGED} (its palette lacks colours)"
 NOT_INDICES = "it holds colours, not class ids; save it with a palette, or with the ids as grey levels"
 
 

@@ -15,26 +15,27 @@ IMAGE_EXTENSIONS = {name for row in FORMATS for name in row.extensions}
 
 
 def extension(path: str) -> str:
-    """In lower case and without its dot; of `scan.nii.gz`, "nii.gz"."""
-    stem, last = os.path.splitext(path.lower())
-    both = (os.path.splitext(stem)[1] + last)[1:]
-    return both if last == ".gz" and both in IMAGE_EXTENSIONS else last[1:]
+    """Returns a path's extension in lower case and without its dot, such as "nii.gz" for `scan.nii.gz`."""
+    # A listing asks this of every file, and os.path.splitext takes several times as long.
+    _, *suffixes = path.rpartition("/")[2].lower().lstrip(".").rsplit(".", 2)
+    compound = ".".join(suffixes)
+    return compound if compound in IMAGE_EXTENSIONS or not suffixes else suffixes[-1]
 
 
 def stem(path: str) -> str:
-    """A file's name without its folder and its extension."""
+    """Returns a file's name without its folder and its extension."""
     name, suffix = os.path.basename(path), extension(path)
     return name[: -len(suffix) - 1] if suffix else name
 
 
 def by_name(path: str) -> Format | None:
-    """The format that a name promises. It saves opening a file to list it; the content decides how it is read."""
+    """Returns the format that an extension implies, so listing opens no file. The content decides how it is read."""
     suffix = extension(path)
     return next((row for row in FORMATS if suffix in row.extensions), None)
 
 
 def by_content(head: bytes) -> Format | None:
-    """The format of a file that begins with `head`, even if it is one that is refused."""
+    """Returns the format of a file that begins with `head`, even if that format is refused."""
     if not head.startswith(_GZIP):
         return next((row for row in FORMATS if row.matches(head)), None)
     try:
@@ -45,24 +46,24 @@ def by_content(head: bytes) -> Format | None:
 
 
 def is_encoded_image(head: bytes) -> bool:
-    """Whether bytes in a record are a file that can be read."""
-    found = by_content(head)
-    return found is not None and found.read is not None
+    """Tells whether bytes in a record begin an image file of a format that can be read."""
+    file_format = by_content(head)
+    return file_format is not None and file_format.read is not None
 
 
 def is_any_image(head: bytes) -> bool:
-    """Also of a format that is refused."""
+    """Tells whether the bytes begin an image file of any known format, even one that is refused."""
     return by_content(head) is not None
 
 
 def companions(path: str) -> list[str]:
-    """The paths at which files that describe this one may lie, such as its mask."""
-    found = by_name(path)
-    return [path + suffix for suffix in found.companions] if found else []
+    """Returns the paths at which an image's sidecar files, such as its mask, may lie."""
+    file_format = by_name(path)
+    return [path + suffix for suffix in file_format.companions] if file_format else []
 
 
 def described_by(path: str) -> str | None:
-    """The path of the image that a companion such as `scene.tif.msk` belongs to; None for any other file."""
+    """Returns the path of the image that a sidecar such as `scene.tif.msk` belongs to, or None for any other file."""
     for suffix in {suffix for row in FORMATS for suffix in row.companions}:
         if path.lower().endswith(suffix):
             owner = path[: -len(suffix)]

@@ -8,7 +8,7 @@ from imagenorm.formats.pixels import LargePixels, Pixels
 
 
 def can_split(values: Mapping[str, bytes | Pixels]) -> bool:
-    """Whether a feature is large, and all are arrays of one size, so that their tiles stay aligned."""
+    """Tells whether some feature is large and all are arrays of one size, so that their tiles stay aligned."""
     if not any(isinstance(value, LargePixels) for value in values.values()):
         return False
     sizes = {tuple(_size(value).items()) if isinstance(value, Pixels) else () for value in values.values()}
@@ -16,7 +16,7 @@ def can_split(values: Mapping[str, bytes | Pixels]) -> bool:
 
 
 def split(values: Mapping[str, Pixels]) -> Iterator[dict[str, Pixels]]:
-    """The same part of every feature, with all its channels, part after part. May raise Unreadable at any part."""
+    """Yields the same tile of every feature, with all its channels, tile by tile. Any tile may raise Unreadable."""
     large = max((value for value in values.values() if isinstance(value, LargePixels)), key=lambda value: value.nbytes)
     steps = dict(zip(large.layout or "", large.tile, strict=True))
     cuts = {
@@ -26,16 +26,9 @@ def split(values: Mapping[str, Pixels]) -> Iterator[dict[str, Pixels]]:
     with contextlib.ExitStack() as opened:
         readers = {name: opened.enter_context(value.windows()) for name, value in values.items()}
         for parts in itertools.product(*cuts.values()):
-            window = dict(zip(cuts, parts, strict=True))
-            yield {
-                name: readers[name](tuple(window.get(axis, slice(0, side)) for axis, side in _sides(value).items()))
-                for name, value in values.items()
-            }
-
-
-def _sides(pixels: Pixels) -> dict[str, int]:
-    return dict(zip(pixels.layout, pixels.shape, strict=True)) if pixels.layout else {}
+            tile = dict(zip(cuts, parts, strict=True))
+            yield {name: readers[name](value.window(tile)) for name, value in values.items()}
 
 
 def _size(pixels: Pixels) -> dict[str, int]:
-    return {axis: side for axis, side in _sides(pixels).items() if axis != "C"}
+    return {axis: side for axis, side in pixels.sides.items() if axis != "C"}

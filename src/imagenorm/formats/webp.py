@@ -1,4 +1,4 @@
-"""WebP files."""
+"""Decodes WebP files."""
 
 import numpy as np
 
@@ -6,8 +6,6 @@ from imagenorm.core.options import Image
 from imagenorm.formats import encoded, problems
 from imagenorm.formats.photo_structure import Headers
 from imagenorm.formats.pixels import Unreadable
-
-read = encoded.as_stored
 
 
 def decode(stored: bytes, header: Headers, image: Image) -> np.ndarray:
@@ -19,5 +17,5 @@ def decode(stored: bytes, header: Headers, image: Image) -> np.ndarray:
     codecs = encoded.codecs()
     try:
         return codecs.webp_decode(stored)
-    except (codecs.WebpError, ValueError, IndexError, RuntimeError):  # It is stricter about the container.
+    except (codecs.WebpError, ValueError, IndexError, RuntimeError):  # imagecodecs is stricter on the container.
         raise encoded.NeedsGraph from None

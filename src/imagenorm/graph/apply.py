@@ -1,134 +1,102 @@
-"""Applies a feature's plan to tensors. tf.data, tf.Transform and the export share this."""
+"""Applies a feature's steps to tensors, which may be ragged or sparse."""
 
-import functools
-import operator
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from imagenorm.core import layout as layouts
-from imagenorm.core.masked import Incomplete, Masked
-from imagenorm.core.parameters import GroupTable, Parameters
-from imagenorm.core.plan import FeaturePlan
-from imagenorm.core.structure import Path, name_of
+from imagenorm.core.masked import Masked
+from imagenorm.core.structure import Path
 from imagenorm.errors import ImagenormError, ImagenormWarning
-from imagenorm.graph import groups, per_image
-from imagenorm.graph import normalize as graph
-from imagenorm.graph.resize import is_valid
+from imagenorm.fitting import applying
+from imagenorm.fitting.applying import GroupTable, Inputs
+from imagenorm.fitting.fitted import Fitted
+from imagenorm.fitting.plan import FeaturePlan, StepPlan
+from imagenorm.graph import tracing
+from imagenorm.graph.columns import as_text, dense, is_among
+from imagenorm.pixels.namespace_graph import TENSORFLOW
+from imagenorm.steps.protocol import Constants
 
 Tensors = Mapping[Path, Any]  # Each a tensor, a ragged one, or a `Masked` one.
 
 
-def measured(feature: FeaturePlan, tensors: Tensors) -> Masked:
-    """The values that a feature's statistics come from, and where they count."""
-    pixels, own_mask = Masked.of(_needed(feature, feature.source, tensors))
-    masks = [
-        own_mask,
-        tf.ones_like(pixels, tf.bool) if isinstance(pixels, tf.RaggedTensor) else None,
-        None if feature.mask is None else Masked.of(_needed(feature, feature.mask, tensors)).pixels,
-    ]
-    values = graph.to_values(feature.name, _dense(pixels), feature.spec, feature.source_layout)
-    return Masked(values, _counted(feature, masks, values, feature.source_layout))
+class AppliedCall(NamedTuple):
+    """A record of one use of a fitted feature, so that an export can see what a model normalizes itself."""
+
+    fitted: Fitted
+    pixels: Any
+    inverse: bool
 
 
-def group_keys(feature: FeaturePlan, tensors: Tensors) -> tf.Tensor:
-    assert feature.by is not None
-    keys = _dense(_needed(feature, feature.by, tensors))
-    return keys if keys.dtype == tf.string else tf.as_string(keys)
+def apply_fitted(fitted: Fitted, tensors: Tensors) -> tuple[Any, dict[str, Constants]]:
+    """Checks a feature's units and normalizes it. Also returns the constants that its images or its batch gave."""
+    feature, pixels = fitted.feature, Masked.of(tensors[fitted.feature.path]).pixels
+    fitted.check_units(pixels.dtype.name)
+    tracing.record(AppliedCall(fitted, pixels, inverse=False))
+    if feature.by and feature.by in tensors and tf.executing_eagerly():
+        keys = tf.reshape(as_text(tensors[feature.by]), [-1])
+        if len(unknown := tf.unique(keys[~is_among(fitted.group_names, keys)]).y):
+            shown = ", ".join(repr(key.decode(errors="replace")) for key in unknown.numpy()[:5])
+            text = f"{feature.name}: {shown} was not fitted, and gets the pooled statistics."
+            warnings.warn(text, ImagenormWarning, stacklevel=4)
+    return apply_steps(feature, tensors, fitted.constants_of)
 
 
-def clipped(feature: FeaturePlan, tensors: Tensors, bounds: Parameters | GroupTable) -> Masked:
-    """What a second pass measures: clipped values in float64, and where they count."""
-    values, mask = measured(feature, tensors)
-    values, found = _arranged(feature, bounds, values, feature.source_layout, tensors)
-    masks = [part for part in (mask, is_valid(values, feature.spec.nodata)) if part is not None]
-    result = graph.clip(graph.widen(values), found.low, found.high)
-    return Masked(result, functools.reduce(operator.and_, masks) if masks else None)
-
-
-def local_parameters(feature: FeaturePlan, tensors: Tensors) -> Parameters:
-    """Of each image, or of this batch."""
-    values, mask = measured(feature, tensors)
-    layouts.check_rank(feature.name, values.shape, feature.source_layout)
-    if feature.spec.over == "batch" and feature.spec.per == "pixel" and values.shape.rank == len(feature.layout):
+def apply_steps(
+    feature: FeaturePlan, tensors: Tensors, fitted: Callable[[StepPlan, Inputs], Constants | GroupTable]
+) -> tuple[Any, dict[str, Constants]]:
+    """Normalizes a feature. `fitted` returns the constants of each step that is fitted over the data set."""
+    is_fitted_here = any(step.is_adaptive for step in feature.spec.steps) and feature.source in tensors
+    is_fitted_here &= not feature.in_patches  # Patches have a mask for their padding, which whole images lack.
+    if is_fitted_here and (Masked.of(tensors[feature.source]).mask is not None) != feature.masked:
         raise ImagenormError(
-            f'{feature.name}: over="batch" per pixel needs a batch, but got shape {values.shape}. Batch first.'
-        )
-    has_mask = Masked.of(tensors[feature.source]).mask is not None
-    if feature.masked is not None and has_mask != feature.masked:
-        warnings.warn(
             f"{feature.name}: was fitted {'with' if feature.masked else 'without'} a mask, and an export will do as it "
-            "was fitted. Pass imagenorm.Masked(pixels, mask) both to fit and here, or to neither.",
-            ImagenormWarning,
-            stacklevel=3,
+            "was fitted. Pass imagenorm.Masked(pixels, mask) both to fit and here, or to neither."
         )
-    return per_image.parameters(values, mask, feature.spec, feature.source_layout)
+    results, constants_by_step = applying.run(TENSORFLOW, feature.steps, _dense_inputs(feature, tensors), fitted)
+    return _restore_form(tensors[feature.path], results[feature.path]), constants_by_step
 
 
-def apply(feature: FeaturePlan, tensors: Tensors, constants: Parameters | GroupTable, *, inverse: bool = False) -> Any:
-    given = tensors[feature.path]
-    pixels = Masked.of(given).pixels
-    values = graph.to_values(feature.name, _dense(pixels), feature.spec, feature.layout)
-    if feature.spec.over == "dataset":
-        values, parameters = _arranged(feature, constants, values, feature.layout, tensors)
-    else:
-        assert isinstance(constants, Parameters)
-        parameters = constants
-        _check_borrowed(feature, values, parameters)
-    if parameters.offset.dtype in (tf.complex128, complex) and not values.dtype.is_complex:
-        raise ImagenormError(
-            f"{feature.name}: was fitted on complex values, but got {values.dtype.name}. Pass complex ones."
-        )
-    if inverse:
-        result = graph.inverse(values, parameters, feature.spec, feature.layout)
-    else:
-        present = _counted(feature, [given.mask], values, feature.layout) if isinstance(given, Incomplete) else None
-        result = graph.normalize(values, parameters, feature.spec, feature.layout, present)
-    if not feature.spec.complex_pairs:
-        result = tf.ensure_shape(result, values.shape)
+def invert_fitted(fitted: Fitted, tensors: Tensors, used: Mapping[str, Constants]) -> Any:
+    """Undoes a feature's steps. `used` holds the constants that its images or its batch gave."""
+    feature, inputs = fitted.feature, _dense_inputs(fitted.feature, tensors)
+    tracing.record(AppliedCall(fitted, Masked.of(tensors[feature.path]).pixels, inverse=True))
+    feature.check_inverse()
+    for step in reversed(feature.steps):
+        constants = fitted.constants_of(step)
+        if step.spec.is_adaptive and step.name not in used:
+            raise ImagenormError(
+                f"{step.name}: {step.spec!r} has no fixed statistics to invert with. Get them "
+                "from `normalized, used = norm(x, return_statistics=True)` and pass statistics=used."
+            )
+        if step.spec.is_adaptive:
+            constants = applying.with_own(constants, used[step.name])
+        inputs[feature.path] = applying.undo(TENSORFLOW, step, inputs, constants)
+    return _restore_form(tensors[feature.path], inputs[feature.path])
+
+
+def _dense_inputs(feature: FeaturePlan, tensors: Tensors) -> dict[Path, Any]:
+    """Returns the tensors that a feature needs as dense ones. The padding of a ragged one does not count."""
+    inputs = {path: as_text(tensors[path]) for path in feature.columns if path in tensors}
+    inputs |= {path: dense(tensors[path]) for path in feature.carried if path in tensors}
+    for path in tensors.keys() & {feature.path, feature.source, feature.mask or feature.path}:
+        pixels, mask = value = Masked.of(tensors[path])
+        if mask is None and isinstance(pixels, tf.RaggedTensor):
+            mask = tf.ones_like(pixels, tf.bool)
+        if path == feature.path and tf.is_tensor(pixels) and pixels.shape.rank is None:
+            sides = [tf.shape(pixels)[axis] for axis in range(-len(feature.layout), 0)]
+            pixels = tf.reshape(pixels, [-1, *sides])
+        inputs[path] = type(value)(dense(pixels), None if mask is None else dense(mask))
+    return inputs
+
+
+def _restore_form(original: Any, result: tf.Tensor) -> Any:
+    """Undoes `_dense_inputs`: makes a result ragged again, or gives it back its batch axes of unknown number."""
+    pixels = Masked.of(original).pixels
     if isinstance(pixels, tf.RaggedTensor):
         return pixels.with_flat_values(tf.RaggedTensor.from_tensor(result, pixels.nested_row_lengths()).flat_values)
+    if tf.is_tensor(pixels) and pixels.shape.rank is None:
+        batch_shape = tf.shape(pixels)[: tf.rank(pixels) + 1 - result.shape.rank]
+        return tf.reshape(result, tf.concat([batch_shape, tf.shape(result)[1:]], 0))
     return result
-
-
-def _arranged(
-    feature: FeaturePlan, constants: Parameters | GroupTable, values: tf.Tensor, layout: str, tensors: Tensors
-) -> tuple[tf.Tensor, Parameters]:
-    if isinstance(constants, Parameters):
-        return graph.arrange(feature.name, constants, values, feature.spec, layout)
-    layouts.check_rank(feature.name, values.shape, layout)
-    rows = groups.rows_of(feature.name, constants.names, group_keys(feature, tensors), values, layout)
-    chosen = Parameters(*(None if column is None else tf.gather(column, rows) for column in constants.rows))
-    return graph.arrange(feature.name, chosen, values, feature.spec, layout, batch_rank=rows.shape.rank)
-
-
-def _counted(feature: FeaturePlan, masks: list[Any], values: tf.Tensor, layout: str) -> tf.Tensor | None:
-    known = [tf.cast(_dense(mask), tf.bool) for mask in masks if mask is not None]
-    return layouts.counted(feature.name, known, values.shape, layout, complex_pairs=feature.spec.complex_pairs)
-
-
-def _needed(feature: FeaturePlan, path: Path, tensors: Tensors) -> Any:
-    if tensors.get(path) is None:
-        raise ImagenormError(f"{feature.name}: its statistics need {name_of(path)!r}, which is missing. Pass it too.")
-    return tensors[path]
-
-
-def _check_borrowed(feature: FeaturePlan, values: tf.Tensor, parameters: Parameters) -> None:
-    shape = tf.TensorShape(parameters.offset.shape)
-    if feature.source == feature.path or (
-        shape.rank == values.shape.rank
-        and all(lent in (1, None, own) or own is None for lent, own in zip(shape, values.shape, strict=True))
-    ):
-        return
-    raise ImagenormError(
-        f"{feature.name}: statistics of shape {shape} from {name_of(feature.source)!r} do not fit shape "
-        f'{values.shape}. Give both the same channels and layout, or use per="global".'
-    )
-
-
-def _dense(value: Any) -> tf.Tensor:
-    if isinstance(value, tf.SparseTensor):
-        return tf.sparse.to_dense(value)
-    return value.to_tensor() if isinstance(value, tf.RaggedTensor) else tf.convert_to_tensor(value)

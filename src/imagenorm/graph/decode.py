@@ -1,4 +1,4 @@
-"""The one decoder: a batch of stored images in, upright pixels out."""
+"""The decoder that every graph uses, which turns a batch of stored images into upright pixels."""
 
 import functools
 import warnings
@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple, overload
 import tensorflow as tf
 
 from imagenorm.core import masked
-from imagenorm.core.masked import Incomplete, Masked
+from imagenorm.core.masked import Masked
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError, ImagenormWarning
 from imagenorm.graph import checks, tracing
 from imagenorm.graph.batches import flat_decoder
 
-_PAIR = "decoded_as_"
+_WITH_MASK = "imagenorm_masked"  # The attribute of decoded pixels in a graph that holds them with their mask.
 
 
 class DecodeCall(NamedTuple):
@@ -64,8 +64,13 @@ def decode(
 
 
 def decode_masked(files: Any, image: Image) -> tf.Tensor | Masked:
-    """As `decode`, with the mask beside the pixels wherever `image` gives one."""
+    """Decodes as `decode` does, but returns a `Masked` whenever `image` gives a mask."""
     image.check_has_size()
+    if image.spacing:
+        raise ImagenormError(
+            "spacing needs a volume's affine, which does not reach a graph. Give it to imagenorm.dataset or "
+            "ImageExampleGen, which resample as they read, and leave it out here."
+        )
     if isinstance(files, tf.RaggedTensor):
         files = files.to_tensor()
     stored = tf.sparse.to_dense(files) if isinstance(files, tf.SparseTensor) else tf.convert_to_tensor(files)
@@ -76,24 +81,20 @@ def decode_masked(files: Any, image: Image) -> tf.Tensor | Masked:
         raise ImagenormError(f"An image cannot be decoded: {checks.reason(error)}.") from None
     if single:
         pixels, mask = pixels[0], mask[0] if image.has_mask else mask
-    kind = masked.kind_for(image)
-    if kind:
-        pixels, mask = tf.identity_n([pixels, mask], name=f"{_PAIR}{kind.__name__}")
     tracing.record(DecodeCall(stored, image, pixels))
+    kind = masked.kind_for(image)
+    if kind and tf.is_symbolic_tensor(pixels):
+        setattr(pixels, _WITH_MASK, kind(pixels, mask))
     return kind(pixels, mask) if kind else pixels
 
 
 def with_its_mask(value: Any) -> Any:
-    """In a graph, pixels that come straight from `decode` leave one op together with their mask."""
-    op = value.op if tf.is_symbolic_tensor(value) and value.value_index == 0 else None
-    for kind in (Masked, Incomplete):
-        if op is not None and op.type == "IdentityN" and f"{_PAIR}{kind.__name__}" in op.name:
-            return kind(*op.outputs)
-    return value
+    """Returns pixels that come straight from `decode` in a graph with their mask, and anything else as it is."""
+    return getattr(value, _WITH_MASK, value)
 
 
 def _is_in_preprocessing_fn() -> bool:
-    """There, `transform.normalize` finds the mask, or warns itself. These are the graphs that tf.Transform traces."""
+    """Tells whether tf.Transform is tracing this graph. There, `transform.normalize` finds the mask or raises."""
     graph = tf.compat.v1.get_default_graph()
     return not tf.executing_eagerly() and getattr(graph, "name", None) in ("transform_fn", "metadata_fn", None)
 
@@ -104,6 +105,7 @@ def to_files(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def _as_files(stored: tf.Tensor, image: Image) -> tf.Tensor:
+    """Returns a stored feature as a vector of files. Lists of numbers become serialized tensors."""
     if stored.dtype != tf.string:  # The float and integer lists of a tf.Example.
         if image.shape is None:
             raise ImagenormError(
@@ -122,18 +124,20 @@ def _as_files(stored: tf.Tensor, image: Image) -> tf.Tensor:
 
 @functools.lru_cache(maxsize=64)
 def _stacking_decoder(image: Image) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+    """Returns a `tf.function` from files to one dense batch of pixels, and their mask. Sizes must agree."""
     if not image.is_flat and image.shape is None:
         raise ImagenormError(f'Arrays in layout "{image.layout}" need one shape. Give it: Image(shape=...).')
     stored = dict(zip(image.stored_layout, image.shape or (), strict=False))
-    known = list(image.size or [stored.get(axis) for axis in image.pixel_layout[:-1]])
+    static_size = list(image.size or [stored.get(axis) for axis in image.pixel_layout[:-1]])
 
     # The server finds this function in an export by its name, and reads (pixels, mask) from it.
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def decode_images(files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the pixels and the mask, which is empty unless `image` has one."""
         flat = flat_decoder(image)(files)
-        size, asserted = known, []
+        size, asserted = static_size, []
         if image.size is None:
-            size = tf.pad(flat.sizes, [[0, 1], [0, 0]])[0] if None in known else known
+            size = tf.pad(flat.sizes, [[0, 1], [0, 0]])[0] if None in static_size else static_size
             differs = tf.reduce_any(tf.not_equal(flat.sizes, size), axis=1)
             asserted = [
                 checks.refuse({"it is <size>, unlike the others; set size to resize": differs}, size=flat.sizes)
@@ -141,10 +145,10 @@ def _stacking_decoder(image: Image) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf
         with tf.control_dependencies(asserted):
             shape = tf.concat([tf.shape(files), size], 0)
 
-        def stacked(values: tf.Tensor, depth: int) -> tf.Tensor:
-            return tf.ensure_shape(tf.reshape(values, tf.concat([shape, [depth]], 0)), [None, *known, depth])
+        def stack(values: tf.Tensor, depth: int) -> tf.Tensor:
+            return tf.ensure_shape(tf.reshape(values, tf.concat([shape, [depth]], 0)), [None, *static_size, depth])
 
-        mask = stacked(flat.mask, image.mask_channels) if image.has_mask else flat.mask
-        return stacked(flat.pixels, image.pixel_channels), mask
+        mask = stack(flat.mask, image.mask_channels) if image.has_mask else flat.mask
+        return stack(flat.pixels, image.pixel_channels), mask
 
     return decode_images

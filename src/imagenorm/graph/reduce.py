@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from imagenorm.errors import ImagenormError, suggestion
-from imagenorm.graph.normalize import widen
+from imagenorm.pixels.namespace_graph import TENSORFLOW
 
 _REDUCTIONS = {
     "sum": tf.reduce_sum,
@@ -45,7 +45,7 @@ def per_example(x: Any, reduction: str, *, axis: int | Sequence[int] | None = No
     if reduction in ("min", "max"):
         result = _REDUCTIONS[reduction](x, axis, keepdims=True)
     else:
-        result = _REDUCTIONS[reduction](widen(x), axis, keepdims=True)
+        result = _REDUCTIONS[reduction](TENSORFLOW.widen(x), axis, keepdims=True)
         dtype = x.dtype if x.dtype.is_floating or x.dtype.is_complex else tf.float32
         result = tf.cast(result, dtype if result.dtype.is_complex else dtype.real_dtype)
     if onto is None:

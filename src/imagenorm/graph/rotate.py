@@ -6,22 +6,22 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 
 from imagenorm.errors import ImagenormError, suggestion
-from imagenorm.graph.resize import round_to
+from imagenorm.pixels.resize_graph import round_to
 
 Tensors: TypeAlias = tf.Tensor | tuple[Any, ...] | list[Any] | dict[Any, Any]
 
 _INTERPOLATIONS = ("bilinear", "nearest")
 
 
-class Window(NamedTuple):
-    """A part of an image, in shares of its sides. Each field is a number, or one for each image of a batch."""
+class CropWindow(NamedTuple):
+    """A crop of an image, in fractions of its sides. Each field is a number, or one for each image of a batch."""
 
-    share: Any
+    share: Any  # Of each side that is kept.
     down: Any  # From the image's centre to the window's.
     right: Any
 
 
-_WHOLE = Window(1.0, 0.0, 0.0)
+_WHOLE = CropWindow(1.0, 0.0, 0.0)
 
 
 def rotate(images: Any, degrees: Any, *, interpolation: Any = "bilinear", fill: float = 0.0) -> Tensors:
@@ -86,7 +86,9 @@ def random_rotate(
     return rotate(images, degrees, interpolation=interpolation, fill=fill)
 
 
-def warp(pixels: tf.Tensor, degrees: Any, interpolation: str, fill: float | None, window: Window = _WHOLE) -> tf.Tensor:
+def warp(
+    pixels: tf.Tensor, degrees: Any, interpolation: str, fill: float | None, window: CropWindow = _WHOLE
+) -> tf.Tensor:
     """Turns `window` about its centre and enlarges it to the image's size. With no `fill`, the edge is repeated."""
     if interpolation not in _INTERPOLATIONS:
         raise ImagenormError(f"unknown interpolation {interpolation!r}. {suggestion(interpolation, _INTERPOLATIONS)}")

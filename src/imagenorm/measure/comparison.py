@@ -1,4 +1,4 @@
-"""How far two sets of statistics lie apart, and the classic reasons why."""
+"""Measures the drift between two sets of statistics, and names its common causes."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class _Channels(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     feature: str
-    shift: Array  # Of B's mean, in A's stds.
+    shift: Array  # B's mean less A's, in A's stds.
     ratio: Array  # B's std over A's.
     distance: Array  # The largest gap between the cumulative histograms (Kolmogorov-Smirnov).
     causes: list[str]
@@ -50,6 +50,7 @@ class Comparison:
 def compare_files(
     first: Mapping[str, Statistics], second: Mapping[str, Statistics], threshold: float
 ) -> list[Comparison]:
+    """Compares the features of the same name, or the only feature of each side whatever its name."""
     if len(first) == len(second) == 1:
         second = dict(zip(first, second.values(), strict=True))
     shared = [name for name in first if name in second]
@@ -61,10 +62,12 @@ def compare_files(
 
 
 def compare(name: str, first: Statistics, second: Statistics, threshold: float) -> Comparison:
-    a, b = by_channel(first), by_channel(second)
+    """Compares `second` (B) with `first` (A). They have drifted if a measure passes `threshold` or a cause fits."""
+    is_pooled = "global" in (first.per, second.per)
+    a, b = by_channel(first, is_pooled=is_pooled), by_channel(second, is_pooled=is_pooled)
     if len(a.mean) != len(b.mean):
         cause = f"A has {len(a.mean)} channels and B has {len(b.mean)}."
-        return Comparison(name, np.zeros(0), np.zeros(0), np.zeros(0), [cause], True)
+        return Comparison(name, np.zeros(0), np.zeros(0), np.zeros(0), causes=[cause], drifted=True)
     gap = b.mean - a.mean
     # As in normalizing, a constant channel has scale 1.
     shift = (np.abs(gap) if gap.dtype.kind == "c" else gap) / np.where(a.std > 0, a.std, 1)
@@ -72,8 +75,8 @@ def compare(name: str, first: Statistics, second: Statistics, threshold: float) 
         ratio = np.where(a.std == b.std, 1.0, b.std / a.std)
         spread = np.abs(np.log(ratio))
     distance = np.full(len(shift), np.nan)
-    if first.histograms and second.histograms:
-        distance = np.array(list(map(_distance, first.histograms, second.histograms)))
+    if first.histograms and second.histograms and len(first.histograms) == len(second.histograms) == len(shift):
+        distance = np.array(list(map(_histogram_distance, first.histograms, second.histograms)))
     causes = [] if gap.dtype.kind == "c" else _causes(a, b)
     if (first.dtype, second.dtype) in (("uint8", "uint16"), ("uint16", "uint8")) and _differ_in_depth(a, b):
         causes = [f"two depths. A is {first.dtype} and B is {second.dtype}; --depth brings them to one."]
@@ -82,11 +85,17 @@ def compare(name: str, first: Statistics, second: Statistics, threshold: float) 
         causes.append(f"missing pixels. {missing[0]:.0%} of A and {missing[1]:.0%} of B are NaN, nodata or masked.")
     emptied = np.isnan(a.mean) != np.isnan(b.mean)
     beyond = (np.abs(shift) > threshold) | (spread > threshold) | (distance > threshold) | emptied
-    return Comparison(name, shift, ratio, distance, causes, bool(beyond.any() or causes))
+    resizings = [side.conditions.get("resize") for side in (first, second)]
+    if beyond.any() and all(resizings) and resizings[0] != resizings[1]:
+        causes.append(f"resizing. A was measured with ({resizings[0]}) and B with ({resizings[1]}).")
+    spacings = [side.conditions.get("spacing") for side in (first, second)]
+    if beyond.any() and all(spacings) and spacings[0] != spacings[1]:
+        causes.append(f"resampling. A was measured at a spacing of {spacings[0]} and B at {spacings[1]}.")
+    return Comparison(name, shift, ratio, distance, causes, drifted=bool(beyond.any() or causes))
 
 
 def _differ_in_depth(a: _Channels, b: _Channels) -> bool:
-    """Rather than the same values in a wider type."""
+    """Tells whether two sets of values differ in scale, rather than being the same values in a wider dtype."""
     lower, higher = sorted(np.nan_to_num(side.mean + side.std).max() for side in (a, b))
     return bool(higher > 4 * lower)
 
@@ -96,9 +105,10 @@ def _missing_share(statistics: Statistics) -> float:
     return excluded / max(excluded + float(statistics.count.sum()), 1)
 
 
-def by_channel(statistics: Statistics) -> _Channels:
-    axis = channel_axis(statistics.layout) if statistics.per == "pixel" else None
-    depth = statistics.shape[axis] if axis else 1 if statistics.per == "pixel" else statistics.count.size
+def by_channel(statistics: Statistics, *, is_pooled: bool = False) -> _Channels:
+    """Returns each channel's mean and std, or with `is_pooled` those of all channels together."""
+    axis = channel_axis(statistics.layout) if statistics.per == "pixel" and not is_pooled else None
+    depth = statistics.shape[axis] if axis else 1 if statistics.per == "pixel" or is_pooled else statistics.count.size
 
     def columns(array: Array) -> Array:
         return np.nan_to_num(np.moveaxis(array, axis, -1) if axis else array).reshape(-1, depth)
@@ -107,12 +117,11 @@ def by_channel(statistics: Statistics) -> _Channels:
     with np.errstate(invalid="ignore"):
         weights = count / count.sum(axis=0)
     pooled = (weights * mean).sum(axis=0)
-    return _Channels(
-        pooled, np.sqrt((weights * (variance + np.abs(mean - pooled) ** 2)).sum(axis=0)), statistics.images
-    )
+    std = np.sqrt((weights * (variance + np.abs(mean - pooled) ** 2)).sum(axis=0))
+    return _Channels(pooled, std, statistics.images)
 
 
-def _distance(first: Histogram, second: Histogram) -> float:
+def _histogram_distance(first: Histogram, second: Histogram) -> float:
     if not (len(first.keys) and len(second.keys)):
         return np.nan
     shares = [dataclasses.replace(h, counts=sign * h.counts / h.counts.sum()) for sign, h in ((1, first), (-1, second))]
@@ -120,23 +129,24 @@ def _distance(first: Histogram, second: Histogram) -> float:
 
 
 def _resembles(data: _Channels, mean: Any, std: Any) -> bool:
-    return bool(
-        np.all(
-            (np.abs(data.mean - mean) < _CLOSE * np.maximum(std, np.abs(mean)))
-            & (np.abs(data.std - std) < _CLOSE * std)
-        )
-    )
+    has_mean = np.abs(data.mean - mean) < _CLOSE * np.maximum(std, np.abs(mean))
+    has_std = np.abs(data.std - std) < _CLOSE * std
+    return bool(np.all(has_mean & has_std))
 
 
 def _causes(a: _Channels, b: _Channels) -> list[str]:
+    """Returns the classic mistakes that would turn one side into the other: a factor of 255, normalizing twice, BGR."""
     if not (np.all(a.std > 0) and np.all(b.std > 0)):
         return []
     for (small, large), (x, y) in (("AB", (a, b)), ("BA", (b, a))):
         if _resembles(y, 255 * x.mean, 255 * x.std):
             scaled = _Channels(255 * x.mean, 255 * x.std, x.images)
-            return [f"a factor of 255. {small} is on a scale of 0 to 1 and {large} on 0 to 255.", *_swap(scaled, y)]
+            return [
+                f"a factor of 255. {small} is on a scale of 0 to 1 and {large} on 0 to 255.",
+                *_swapped_channels_cause(scaled, y),
+            ]
     if _resembles(b, a.mean, a.std):
-        return _swap(a, b)
+        return _swapped_channels_cause(a, b)
     for (before, after), (x, y) in (("AB", (a, b)), ("BA", (b, a))):
         twice = any(_resembles(y, -x.mean / x.std, unit / x.std) for unit in (1, 255))
         # Normalized data is centred, so normalizing it again moves it to -mean/std of the original.
@@ -146,11 +156,11 @@ def _causes(a: _Channels, b: _Channels) -> list[str]:
     for name, data in (("B", b), ("A", a)):
         if _resembles(data, 0, 1):
             return [f"normalizing twice. {name} is already normalized (mean 0, std 1), and the other is not."]
-    return _swap(a, b)
+    return _swapped_channels_cause(a, b)
 
 
-def _swap(a: _Channels, b: _Channels) -> list[str]:
-    """Red's lead over blue, in mean and in std, varies little between samples, and changes sign in a swap."""
+def _swapped_channels_cause(a: _Channels, b: _Channels) -> list[str]:
+    """Returns an RGB/BGR swap as a cause if red minus blue, in mean and std, changes sign, as sampling rarely does."""
     if len(a.mean) not in (3, 4):
         return []
     lead_a, lead_b = (np.array([x.mean[0] - x.mean[2], x.std[0] - x.std[2]]) / x.std[:3].mean() for x in (a, b))

@@ -1,4 +1,4 @@
-"""Groups side by side, and the one that stands apart."""
+"""Tabulates the statistics of groups, and finds the group that is an outlier."""
 
 import numpy as np
 
@@ -11,25 +11,29 @@ _SHOWN_CHANNELS = 4
 
 
 def table(statistics: Statistics) -> list[list[str]]:
-    def listed(values: np.ndarray) -> str:
-        return ", ".join(f"{value:.6g}" for value in values[:_SHOWN_CHANNELS]) + ", ..." * (
-            len(values) > _SHOWN_CHANNELS
-        )
+    """Returns rows of text, header first, with each group's number of images, means and stds."""
 
-    channels = {name: by_channel(found) for name, found in statistics.groups.items()}
-    rows = [[name, f"{found.images:,}", listed(found.mean), listed(found.std)] for name, found in channels.items()]
+    def format_channels(values: np.ndarray) -> str:
+        ellipsis = ", ..." if len(values) > _SHOWN_CHANNELS else ""
+        return ", ".join(f"{value:.6g}" for value in values[:_SHOWN_CHANNELS]) + ellipsis
+
+    channels = {name: by_channel(group) for name, group in statistics.groups.items()}
+    rows = [
+        [name, f"{group.images:,}", format_channels(group.mean), format_channels(group.std)]
+        for name, group in channels.items()
+    ]
     return [["group", "images", "mean", "std"], *rows]
 
 
 def standing_apart(statistics: Statistics) -> str | None:
-    """A sentence on the group that lies farthest from the median of the others, if it is far."""
-    channels = {name: by_channel(found) for name, found in statistics.groups.items() if not found.empty.any()}
+    """Returns a sentence on the group that lies farthest from the median of the groups, or None if none is far."""
+    channels = {name: by_channel(group) for name, group in statistics.groups.items() if not group.empty.any()}
     if len(channels) < 2:
         return None
     names = list(channels)
     means = np.array([np.abs(c.mean) if statistics.is_complex else c.mean for c in channels.values()])
-    stds = np.array([found.std for found in channels.values()])
-    # Of two groups, neither is the odd one; of more, the median is that of the ordinary ones.
+    stds = np.array([group.std for group in channels.values()])
+    # Of two groups, neither is the odd one; of more, the median lies among the ordinary ones.
     usual_mean, usual_std = (part[0] if len(names) == 2 else np.median(part, axis=0) for part in (means, stds))
     with np.errstate(divide="ignore", invalid="ignore"):
         shifts = np.where(usual_std > 0, np.abs(means - usual_mean) / usual_std, 0).max(axis=1)

@@ -1,98 +1,114 @@
-"""Measures a source in this process, for the command line and for Python alike."""
+"""Measures a source for the command line and for Python alike, in this process unless given other `Workers`."""
 
-import dataclasses
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
-from imagenorm.config import LABEL, Data
-from imagenorm.errors import ImagenormError, ImagenormWarning, suggestion
+from imagenorm.core.structure import Path
+from imagenorm.errors import ImagenormWarning
+from imagenorm.fitting.fitted import Fitted
 from imagenorm.gc_freeze import ignoring_old_objects
+from imagenorm.measure.passes import Batches, fit_features
 from imagenorm.measure.profile import NAMED_FILES, Profile
-from imagenorm.measure.source_pass import Item, SourcePass, settle
+from imagenorm.measure.source_pass import SourcePass, profile_source
 from imagenorm.sources.catalog import Catalog
-from imagenorm.sources.examples import EVAL, TEST, TRAIN, Example
-from imagenorm.sources.splits import Splitter, for_training
+from imagenorm.sources.examples import ALL, Example, Skipped
+from imagenorm.sources.splits import Selection
 
 _log = logging.getLogger("imagenorm")
 
 
-@dataclasses.dataclass(frozen=True)
-class Selection:
-    """The examples of a source that are wanted."""
+class Workers:
+    """Whoever reads and measures the examples. These are the threads of this process; a subclass has Beam's workers."""
 
-    data: Data
-    catalog: Catalog
-    split: str | None = None
-    splitter: Splitter | None = None
+    def read_headers(self, source_pass: SourcePass, catalog: Catalog) -> SourcePass:
+        """Returns the pass updated with the traits in every header."""
+        return source_pass.with_all_headers(catalog)
 
-    @classmethod
-    def of(cls, data: Data, catalog: Catalog, split: str | None = None, *, as_a_run: bool = False) -> "Selection":
-        """A split is the source's own, if it has any. Otherwise, and with `as_a_run`, it is what a run makes it."""
-        if split is None:
-            return cls(data, catalog)
-        if split not in (TRAIN, EVAL, TEST):
-            raise ImagenormError(f"there is no split {split!r}. {suggestion(split, [TRAIN, EVAL, TEST])}")
-        if any(catalog.splits) and not as_a_run:
-            return cls(data, catalog.only(split))
-        needs_label = catalog.has_labels and (data.targets or (catalog.default_target(),)) == (LABEL,)
-        catalog, splitter = for_training(catalog, data, needs_label=needs_label)
-        if splitter.by_hash and split != TEST:
-            _log.info(f"{split}: as a run divides the data, which keeps {data.eval_share:.0%} for evaluation")
-            return cls(data, catalog, split, splitter)
-        return cls(data, catalog.only(TEST if split == EVAL and EVAL not in catalog.splits else split))
+    def profile(self, source_pass: SourcePass, selection: Selection, bar: tqdm) -> Profile:
+        """Runs one pass over the selected examples, and counts them on the progress bar."""
+        total, skip_bad = Profile(), selection.catalog.data.skip_bad
+        for part in profiles(source_pass, selection.items(source_pass.read), skip_bad=skip_bad):
+            total = total.merge(part)
+            bar.update(part.used.total() + len(part.skipped))
+        return total
 
-    def items(self, how: SourcePass) -> Iterator[Item]:
-        items = how.read(self.catalog.chunks)
-        if self.splitter is None:
-            return items
-        assigned = map(self.splitter.assign, items)
-        return (item for item in assigned if not isinstance(item, Example) or item.split == self.split)
 
-    def check(self, profile: Profile) -> None:
-        profile.check(self.data.data, skip_bad=self.data.skip_bad, max_bad_share=self.data.max_bad_share)
+def profiles(source_pass: SourcePass, items: Iterable[Example | Skipped], *, skip_bad: bool) -> Iterator[Profile]:
+    """Yields the profile of each group of items. Unless `skip_bad`, it ends once an error has enough files to name."""
+    skipped = 0
+    for _, profile in source_pass.run(items):
+        yield profile
+        skipped += len(profile.skipped)
+        if skipped >= NAMED_FILES and not skip_bad:
+            return
 
 
 @ignoring_old_objects()
-def measure(selection: Selection, how: SourcePass, *, progress: bool | None = None) -> tuple[SourcePass, Profile]:
-    expected = None if selection.splitter else selection.catalog.expected
+def measure(
+    selection: Selection, source_pass: SourcePass, *, progress: bool | None = None, workers: Workers | None = None
+) -> tuple[SourcePass, Profile]:
+    """Measures the selected examples. Returns the pass with its options inferred from the data, and the profile."""
+    data, workers = selection.catalog.data, workers or Workers()
+    expected = None if selection.split else selection.catalog.listing.expected
     hidden = None if progress is None else not progress
 
-    def run_pass(how: SourcePass) -> Profile:
-        total = Profile()
+    def run_pass(source_pass: SourcePass) -> Profile:
         with tqdm(desc="Measuring", total=expected, unit=" images", disable=hidden, leave=False) as bar:
-            for good, profile in how.run(selection.items(how)):
-                total = total.merge(profile)
-                bar.update(len(good) + len(profile.skipped))
-                if len(total.skipped) >= NAMED_FILES and not selection.data.skip_bad:
-                    break
-        return total
+            return workers.profile(source_pass, selection, bar)
 
-    how, profile = settle(how, selection.catalog, run_pass)
-    selection.check(profile)
-    return how, profile
+    source_pass, profile = profile_source(source_pass, selection.catalog, run_pass, workers.read_headers)
+    profile.check(data.data, skip_bad=data.skip_bad, max_bad_share=data.max_bad_share)
+    return source_pass, profile
 
 
-def measure_aloud(selection: Selection, how: SourcePass, *, progress: bool | None = None) -> tuple[SourcePass, Profile]:
-    """Also logs what it read off the data, and warns of what looks wrong."""
-    for note in selection.catalog.listing.notes:
+def check_headers(selection: Selection, source_pass: SourcePass) -> None:
+    """Raises the errors that measuring would, as far as the files' headers show them."""
+    profile, data = Profile(), selection.catalog.data
+
+    def count_items(items: Iterable[Example | Skipped]) -> Iterator[Example | Skipped]:
+        for item in tqdm(items, "Reading headers", unit=" images", disable=None, leave=False, delay=2):
+            profile.skipped += [item] if isinstance(item, Skipped) else []
+            profile.used[ALL] += isinstance(item, Example)
+            yield item
+
+    source_pass = source_pass.with_headers_of(count_items(selection.items(source_pass.read)))
+    profile.check(data.data, skip_bad=data.skip_bad, max_bad_share=data.max_bad_share)
+    _ = source_pass.measurements  # Planning them finds images that differ in kind.
+
+
+def measure_aloud(
+    selection: Selection, source_pass: SourcePass, *, progress: bool | None = None, workers: Workers | None = None
+) -> tuple[SourcePass, Profile]:
+    """Measures as `measure` does, logs the inferred options, and warns of the findings."""
+    for note in filter(None, [*selection.catalog.listing.notes, selection.note]):
         _log.info(note)
-    for text in selection.catalog.warnings:
+    for text in selection.warnings:
         warnings.warn(text, ImagenormWarning, stacklevel=5)
-    how, profile = measure(selection, how, progress=progress)
-    for name, image in how.images.items():
+    source_pass, profile = measure(selection, source_pass, progress=progress, workers=workers)
+    for name, image in source_pass.images.items():
         _log.info("; ".join([f"{name}: {image.summary}", *profile.traits[name].remarks]))
-    profile.warnings = selection.catalog.warnings
+    profile.warnings = selection.warnings
     for name, statistics in profile.statistics_file().features.items():
         # `fit` says itself what becomes of flat channels.
-        for finding in profile.findings(name, statistics, flat=not how.for_fitting):
+        for finding in profile.findings(name, statistics, flat=not source_pass.for_fitting):
             if finding.is_warning:
                 warnings.warn(f"{finding.title}. {finding.text}", ImagenormWarning, stacklevel=5)
-    return how, profile
+    return source_pass, profile
 
 
-def measure_whole(data: Data, catalog: Catalog, *, with_details: bool = False) -> tuple[SourcePass, Profile]:
-    features = {name: data.feature(name) for name in catalog.features}
-    return measure(Selection(data, catalog), SourcePass(features, with_details=with_details))
+def fit(selection: Selection, source_pass: SourcePass, profile: Profile) -> list[Fitted]:
+    """Fits the features that `measure` profiled, and reads the source again where a step needs that."""
+    totals = profile.statistics_file().features
+    taken = {measurement: totals[name] for name, measurement in source_pass.measurements.items()}
+    wanted = {plan.input_step: plan.input_step.first_pass(source_pass.percentiles) for plan in source_pass.plan}
+    measured = {step: [taken[each]] for step, each in wanted.items() if step.is_measured and each in taken}
+    measured |= {job.step: [profile.totals[job.step.name]] for job in source_pass.further_passes}
+
+    def read_again(_: list[Path]) -> Batches:
+        results = source_pass.decode(selection.items(source_pass.read), tiles=True)
+        return (source_pass.values(result) for result in results if not isinstance(result, Skipped))
+
+    return fit_features(source_pass.plan, read_again, measured)

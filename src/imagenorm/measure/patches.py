@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from imagenorm.config import Feature
-from imagenorm.core.masked import Masked
+from imagenorm.core.masked import Masked, map_layers
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError
+from imagenorm.fitting.fitted import Fitted
+from imagenorm.fitting.plan import FIRST_PATCH
 from imagenorm.formats.pixels import LargePixels, Pixels, Unreadable
+from imagenorm.measure import whole_statistics
 from imagenorm.measure.decoding import read_one
 from imagenorm.sources.examples import Example, Skipped
 
@@ -19,7 +22,7 @@ Corner = tuple[int, ...]
 
 
 def piece_images(images: Mapping[str, Image], patch: Sequence[int]) -> dict[str, Image]:
-    """How the pieces of these images are stored: decoded, with channels last, and with a mask for their padding."""
+    """Returns how each image's patches are stored: decoded, with channels last, and with a mask for their padding."""
     return {
         name: image.replace(
             shape=(*_sides(name, image, patch), image.pixel_channels), layout=image.pixel_layout, masked=True
@@ -29,7 +32,7 @@ def piece_images(images: Mapping[str, Image], patch: Sequence[int]) -> dict[str,
 
 
 def piece_features(features: Mapping[str, Feature], pieces: Mapping[str, Image]) -> dict[str, Feature]:
-    """The features as pieces have them: a layout that was given is that of the whole images."""
+    """Returns the features as they apply to patches. A given layout is dropped, since it describes whole images."""
     return {
         name: Feature(image=pieces[name], normalize=feature.normalize and feature.normalize.replace(layout=None))
         for name, feature in features.items()
@@ -46,16 +49,23 @@ def _sides(name: str, image: Image, patch: Sequence[int]) -> tuple[int, ...]:
     return tuple(patch) * (len(axes) // len(patch))
 
 
-def cut(example: Example, images: Mapping[str, Image], patch: Sequence[int]) -> Iterator[Example | Skipped]:
-    """Pieces that hold each pixel exactly once. They keep the example's name and split."""
+def cut(
+    example: Example, images: Mapping[str, Image], patch: Sequence[int], adaptive: Sequence[Fitted] = ()
+) -> Iterator[Example | Skipped]:
+    """Yields patches that hold each pixel of an example exactly once, with its name and split.
+
+    They carry the statistics that the steps of the `adaptive` features take of the whole example.
+    """
     name, image = next(iter(images.items()))
     sides, has_begun = _sides(name, image, patch), False
     try:
         scene = Scene(example.values, images)
         starts = [range(0, whole, side) for whole, side in zip(scene.size, sides, strict=True)]
+        carried = whole_statistics.measure(adaptive, example.values, images)
         for _, values in scene.pieces(starts, sides):
+            mark = {FIRST_PATCH: np.array([not has_begun], np.float32)} if carried else {}
             has_begun = True
-            yield dataclasses.replace(example, values=dict(values))
+            yield dataclasses.replace(example, values=dict(values), carried=carried | mark)
     except Unreadable as error:
         if has_begun:  # Its earlier pieces cannot be taken back.
             raise ImagenormError(f"{example.source}: {error}. Mend or remove it.") from None
@@ -71,10 +81,9 @@ class Scene:
         self._decoded = {
             name: _decode(value, images[name]) for name, value in values.items() if name not in self._large
         }
-        sizes = {name: found.pixels.shape[:-1] for name, found in self._decoded.items()}
+        sizes = {name: decoded.pixels.shape[:-1] for name, decoded in self._decoded.items()}
         for name, value in self._large.items():
-            sides = dict(zip(value.layout or "", value.shape, strict=True))
-            sizes[name] = tuple(sides[axis] for axis in images[name].pixel_layout[:-1])
+            sizes[name] = tuple(value.sides[axis] for axis in images[name].pixel_layout[:-1])
         if len(set(sizes.values())) > 1:
             shown = " and ".join(f"{name} is {'x'.join(map(str, size))}" for name, size in sizes.items())
             raise Unreadable(f"patch cuts all features at the same places, but {shown}")
@@ -83,37 +92,35 @@ class Scene:
     def pieces(
         self, starts: Sequence[Sequence[int]], sides: Sequence[int]
     ) -> Iterator[tuple[Corner, dict[str, Pixels]]]:
-        """`starts` lists, for each axis, where pieces begin. What lies beyond the image is zero, and masked."""
+        """Yields the corner and pixels of the patches at each axis's `starts`. Padding is zero, and masked."""
         with contextlib.ExitStack() as opened:
             readers = {name: opened.enter_context(value.windows()) for name, value in self._large.items()}
             for first in starts[0]:
                 rows = slice(first, min(first + sides[0], self.size[0]))
-                bands = {name: _part(found, (rows,)) for name, found in self._decoded.items()}
-                bands |= {name: self._band(name, read, rows) for name, read in readers.items()}
-                for rest in itertools.product(*starts[1:]):
-                    window = tuple(slice(start, start + side) for start, side in zip((0, *rest), sides, strict=True))
-                    yield (
-                        (first, *rest),
-                        {name: _padded(_part(band, window), sides, self._images[name]) for name, band in bands.items()},
+                bands = {name: _part(decoded, (rows,)) for name, decoded in self._decoded.items()}
+                for name, value in self._large.items():
+                    image = self._images[name]
+                    bands[name] = _decode(readers[name](value.window({image.pixel_layout[0]: rows})), image)
+                for other_starts in itertools.product(*starts[1:]):
+                    window = tuple(
+                        slice(start, start + side) for start, side in zip((0, *other_starts), sides, strict=True)
                     )
-
-    def _band(self, name: str, read: Callable[[tuple[slice, ...]], Pixels], rows: slice) -> Masked:
-        value, image = self._large[name], self._images[name]
-        axes = zip(value.layout or "", value.shape, strict=True)
-        return _decode(read(tuple(rows if axis == image.pixel_layout[0] else slice(0, n) for axis, n in axes)), image)
+                    padded = {name: _pad_patch(_part(bands[name], window), sides, self._images[name]) for name in bands}
+                    yield (first, *other_starts), padded
 
 
 def _decode(value: bytes | Pixels, image: Image) -> Masked:
-    if isinstance(value, Pixels) and image.shape:  # A band is smaller.
+    if isinstance(value, Pixels) and image.shape:  # A band of rows is smaller than the declared shape.
         image = image.replace(shape=None, layout=image.stored_layout, channels=image.pixel_channels)
     return read_one(value, image)
 
 
 def _part(whole: Masked, window: tuple[slice, ...]) -> Masked:
-    return Masked(whole.pixels[window], None if whole.mask is None else whole.mask[window])
+    return map_layers(whole, lambda layer: layer[window])
 
 
-def _padded(part: Masked, sides: Sequence[int], image: Image) -> Pixels:
+def _pad_patch(part: Masked, sides: Sequence[int], image: Image) -> Pixels:
+    """Pads a patch with masked zeros at the end of each axis, up to `sides`."""
     pixels, mask = part
     margins = [*((0, side - held) for side, held in zip(sides, pixels.shape[:-1], strict=True)), (0, 0)]
     if np.any(margins):

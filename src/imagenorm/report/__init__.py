@@ -1,1 +1,1 @@
-"""report.html: findings in plain words, then the figures and pictures behind them."""
+"""Builds report.html: findings in plain words, then the figures and pictures behind them."""

@@ -1,29 +1,26 @@
-"""The part of the report on one feature's pixels."""
+"""Builds the section of the report that describes one feature's pixels."""
 
 import collections
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from imagenorm.core import parameters
-from imagenorm.core.fitted import Fitted
+from imagenorm.core.layout import channel_axis
 from imagenorm.core.statistics import Statistics
-from imagenorm.data.normalizer import Normalizer
 from imagenorm.errors import ImagenormError
+from imagenorm.fitting.fitted import Fitted
+from imagenorm.fitting.units import white_level
 from imagenorm.measure import groups
 from imagenorm.measure.comparison import by_channel
+from imagenorm.measure.inferred_options import OTHER_SIZES
 from imagenorm.measure.profile import Profile
-from imagenorm.measure.traits import OTHER_SIZES
-from imagenorm.report import plots
+from imagenorm.measure.sample import Sample
+from imagenorm.report import panels, plots, stages, wording
+from imagenorm.steps.normalize import Normalize
 
-
-def _apply(fitted: Fitted | None, pixels: np.ndarray) -> np.ndarray | None:
-    """None where the normalization needs more than these pixels, or other ones."""
-    try:
-        return None if fitted is None else np.asarray(Normalizer([fitted], None)(pixels))
-    except ImagenormError:
-        return None
+_SNIPPET_CHANNELS = 16
 
 
 def section(
@@ -34,32 +31,59 @@ def section(
     profile: Profile,
     fitted: Fitted | None,
 ) -> dict[str, Any]:
+    """Returns the template's values for one feature: its tables, plots, sample images and code snippets.
+
+    `stored` holds the statistics to plot, `fitted_on` those in the statistics file, and `splits` those of each
+    split. `fitted` is the normalization to show, if there is one.
+    """
     tables = dict(splits)
     if fitted_on is not None and not any(
-        s.shape == fitted_on.shape and np.allclose(s.mean, fitted_on.mean, equal_nan=True) for s in splits.values()
+        s.shape == fitted_on.shape and np.allclose(s.mean, fitted_on.mean, atol=0, equal_nan=True)
+        for s in splits.values()
     ):
         tables = {"fitted on" if splits else "all": fitted_on, **tables}
     details, traits = profile.details.get(name), profile.traits.get(name)
     colours, is_ids = traits.colours(stored) if traits else (), name in profile.class_ids
     grouped = fitted_on or stored
-    before = list(details.samples.items()) if details else []
-    after = [result for _, pixels in before if (result := _apply(fitted, pixels)) is not None]
-    per_pixel = fitted_on if fitted_on is not None and fitted_on.per == "pixel" else details and details.preview
+    is_chain = fitted is not None and not isinstance(fitted.feature.spec, Normalize)
+    examples = _examples(name, profile)
+    before = [plots.middle_slice(stages.before(example[name], fitted)) for example in examples.values()]
+    after = _normalized_samples(fitted, examples) if fitted else {}
+    pixel_statistics = fitted_on if fitted_on is not None and fitted_on.per == "pixel" else details and details.preview
     return {
         "name": name,
-        "method": fitted and fitted.feature.spec,
+        "method": fitted and wording.describe(fitted.feature.spec),
+        "steps": fitted and examples and panels.section(fitted, examples, colours),
+        "are_patches": name in profile.pieces,
         "tables": {split: _table(statistics, colours) for split, statistics in tables.items()},
-        "histograms": {} if is_ids else _histograms(stored, fitted, after, colours),
+        "histograms": {} if is_ids else _histograms(stored, fitted, list(after.values()), colours),
         "groups": groups.table(grouped) if grouped.groups else [],
-        "given": _beside_the_given(stored, fitted, colours),
+        "given": _compare_with_given_mean_and_std(stored, fitted, colours),
         "remarks": traits.remarks if traits else [],
-        "planes": _planes(per_pixel, fitted, colours) if per_pixel and not is_ids else {},
-        "before": _thumbnails([pixels for _, pixels in before]),
-        "after": _thumbnails(after) if len(after) == len(before) else None,
-        "sources": [source for source, _ in before],
-        "mix": {"Sizes": _commonest(traits.sizes), "Formats": traits.formats.most_common()} if traits else {},
-        "snippets": {} if is_ids else _snippets(stored),
+        "planes": _mean_and_std_images(pixel_statistics, fitted, colours) if pixel_statistics and not is_ids else {},
+        "before": _thumbnails(dict(zip(examples, before, strict=True))),
+        "after": _thumbnails({source: plots.middle_slice(values) for source, values in after.items()}),
+        "mix": {"Sizes": _commonest_sizes(traits.sizes), "Formats": traits.formats.most_common()} if traits else {},
+        "snippets": {} if is_ids or is_chain else _code_snippets(stored),
     }
+
+
+def _examples(name: str, profile: Profile) -> dict[str, dict[str, Sample]]:
+    """Returns the samples of a feature by name, each with the other features of its example."""
+    kept = {feature: details.samples for feature, details in profile.details.items()}
+    return {
+        source: {feature: samples[source] for feature, samples in kept.items() if source in samples}
+        for source in kept.get(name, ())
+    }
+
+
+def _normalized_samples(fitted: Fitted, examples: Mapping[str, Mapping[str, Sample]]) -> dict[str, np.ndarray]:
+    """Returns the normalized samples by name, without those of which too little was kept."""
+    results = {}
+    for source, example in examples.items():
+        with contextlib.suppress(ImagenormError):
+            results[source] = stages.after(fitted, stages.inputs_of(fitted, example))
+    return results
 
 
 def _table(statistics: Statistics, colours: Sequence[str]) -> tuple[str, list[list[str]]]:
@@ -69,65 +93,80 @@ def _table(statistics: Statistics, colours: Sequence[str]) -> tuple[str, list[li
     return title, [header, *rows]
 
 
-def _beside_the_given(stored: Statistics, fitted: Fitted | None, colours: Sequence[str]) -> list[list[str]]:
-    """How far the data lies from the mean and std that a backbone expects."""
-    spec = fitted and fitted.feature.spec
-    if not spec or spec.mean is None or spec.std is None or stored.is_complex:
+def _compare_with_given_mean_and_std(
+    stored: Statistics, fitted: Fitted | None, colours: Sequence[str]
+) -> list[list[str]]:
+    """Returns a table of how far the data's mean and std lie from the given ones, which a backbone expects."""
+    spec = fitted and fitted.feature.spec.steps[0]  # A later step's mean and std are in other units.
+    if not isinstance(spec, Normalize) or not spec.given_channels or spec.has_images or stored.is_complex:
         return []
-    found = by_channel(stored)
-    mean, std = (np.broadcast_to(values, found.mean.shape) for values in (spec.mean, spec.std))
-    columns = [mean, found.mean, (found.mean - mean) / std, std, found.std, found.std / std]
+    measured = by_channel(stored)
+    mean, std = (np.broadcast_to(np.array(values), measured.mean.shape) for values in (spec.mean, spec.std))
+    columns = [mean, measured.mean, (measured.mean - mean) / std, std, measured.std, measured.std / std]
     rows = [[colours[i] if colours else str(i), *(f"{column[i]:.4g}" for column in columns)] for i in range(len(mean))]
     return [["channel", "given mean", "mean here", "shift, in given stds", "given std", "std here", "ratio"], *rows]
 
 
-def _commonest(sizes: collections.Counter[str]) -> list[tuple[str, int]]:
+def _commonest_sizes(sizes: collections.Counter[str]) -> list[tuple[str, int]]:
     shown = [item for item in sizes.most_common(7) if item[0] != OTHER_SIZES]
-    rest = sizes.total() - sum(count for _, count in shown)
-    return [*shown, ("other sizes", rest)] if rest else shown
+    others = sizes.total() - sum(count for _, count in shown)
+    return [*shown, ("other sizes", others)] if others else shown
 
 
 def _histograms(
     statistics: Statistics, fitted: Fitted | None, normalized: list[np.ndarray], colours: Sequence[str]
 ) -> dict[str, str]:
+    """Returns plots by caption: the stored values, and the normalized ones from all levels or from the samples."""
     if not statistics.histograms:
         return {}
     unit = "magnitude" if statistics.is_complex else "value"
-    levels = [(histogram.values, histogram.counts) for histogram in statistics.histograms]
-    pictures = {"Before": plots.histogram(levels, f"stored {unit}", colours)}
-    if len(levels) > plots.SHOWN_CHANNELS:
+    channels = [(histogram.values, histogram.counts) for histogram in statistics.histograms]
+    pictures = {"Before": plots.histogram(channels, f"stored {unit}", colours)}
+    if len(channels) > plots.SHOWN_CHANNELS:
         mean = np.abs(statistics.mean) if statistics.is_complex else statistics.mean
-        pictures = {f"All {len(levels)} channels": plots.spectrum(mean, statistics.std)} | pictures
-    spec = fitted and fitted.feature.spec
-    maps_each_level = (
-        spec
-        and spec.over == "dataset"
-        and spec.per != "pixel"
-        and spec.method != "whiten"
-        and not (spec.complex_pairs or statistics.is_complex)
-    )
-    longest = max(len(values) for values, _ in levels)
-    table = np.stack([np.pad(values, (0, longest - len(values))) for values, _ in levels], axis=-1)
-    mapped = _apply(fitted, table[None]) if maps_each_level and statistics.layout.endswith("C") else None
-    if mapped is not None:
-        pictures["After"] = plots.histogram(
-            [(mapped[0, : len(counts), i], counts) for i, (_, counts) in enumerate(levels)], "normalized value", colours
-        )
+        pictures = {f"All {len(channels)} channels": plots.spectrum(mean, statistics.std)} | pictures
+    if fitted and (mapped := _map_levels(statistics, fitted)):
+        pictures["After"] = plots.histogram(mapped, "normalized value", colours)
     elif normalized:
-        columns = np.concatenate([image.reshape(-1, image.shape[-1]) for image in normalized]).T
-        columns = np.abs(columns) if columns.dtype.kind == "c" else columns
-        finite = [column[np.isfinite(column)] for column in columns]
+        count, unit = normalized[0].shape[-1], "magnitude" if normalized[0].dtype.kind == "c" else "value"
+        columns = (
+            np.concatenate([x[..., i].ravel() for x in normalized]) for i in range(min(count, plots.SHOWN_CHANNELS))
+        )
+        finite = ((np.abs(c) if c.dtype.kind == "c" else c)[np.isfinite(c)] for c in columns)
         pictures["After (the sample images)"] = plots.histogram(
-            [(c, np.ones(len(c))) for c in finite], f"normalized {unit}", colours
+            [np.unique(c, return_counts=True) for c in finite],
+            f"normalized {unit}",
+            colours if len(colours) == count else (),
         )
     return pictures
 
 
-def _planes(statistics: Statistics, fitted: Fitted | None, colours: Sequence[str]) -> dict[str, str]:
+def _map_levels(statistics: Statistics, fitted: Fitted) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Returns each channel's normalized levels and their counts, or nothing unless a level alone decides its result."""
+    feature, histograms = fitted.feature, statistics.histograms or ()
+    joins_channels = any(s.mixes_channels or s.changes_channels or s.complex_pairs for s in feature.spec.steps)
+    if joins_channels or statistics.is_complex or not (stages.is_pointwise(fitted) and feature.layout.endswith("C")):
+        return []
+    levels = np.full((max(len(each.values) for each in histograms), len(histograms)), np.nan)
+    for channel, each in enumerate(histograms):
+        levels[: len(each.values), channel] = each.values
+    try:
+        mapped = stages.after(fitted, {feature.path: levels[(None,) * (len(feature.layout) - 2)]})
+    except ImagenormError:  # The steps need a group too, or channels that these statistics pool.
+        return []
+    pairs = (
+        (column[: len(each.counts)], each.counts)
+        for column, each in zip(mapped.reshape(levels.shape).T, histograms, strict=True)
+    )
+    return [(values[np.isfinite(values)], counts[np.isfinite(values)]) for values, counts in pairs]
+
+
+def _mean_and_std_images(statistics: Statistics, fitted: Fitted | None, colours: Sequence[str]) -> dict[str, str]:
+    """Returns heat maps by caption of the per-pixel mean and std, for up to three channels."""
     if statistics.layout not in ("HWC", "HW"):
         return {}
     mean, std = np.atleast_3d(statistics.mean), np.atleast_3d(statistics.std)
-    if fitted and fitted.feature.spec.complex_pairs and not statistics.is_complex:
+    if fitted and fitted.feature.spec.steps[0].complex_pairs and not statistics.is_complex:
         mean, std = mean[..., ::2] + 1j * mean[..., 1::2], np.hypot(std[..., ::2], std[..., 1::2])
     pictures = {}
     count = min(mean.shape[-1], 3)
@@ -143,25 +182,30 @@ def _planes(statistics: Statistics, fitted: Fitted | None, colours: Sequence[str
     return pictures
 
 
-def _thumbnails(images: list[np.ndarray]) -> dict[str, Any] | None:
-    """All on one scale, so that differences in brightness show."""
+def _thumbnails(images: Mapping[str, np.ndarray]) -> dict[str, Any] | None:
+    """Returns thumbnails of the images and their one value range, shared so that differences in brightness show."""
     if not images:
         return None
-    low, high = plots.value_range(images)
-    return {"range": f"{low:.4g} to {high:.4g}", "pictures": [plots.thumbnail(image, low, high) for image in images]}
+    low, high = plots.value_range(list(images.values()))
+    pictures = {source: plots.thumbnail(image, low, high) for source, image in images.items()}
+    return {"range": f"{low:.4g} to {high:.4g}", "pictures": pictures}
 
 
-def _snippets(statistics: Statistics) -> dict[str, str]:
-    if statistics.per != "channel" or statistics.is_complex or statistics.empty.any() or statistics.count.size > 16:
+def _code_snippets(statistics: Statistics) -> dict[str, str]:
+    """Returns code by caption that applies this z-score in Keras and in torchvision, if they can."""
+    is_too_long = statistics.count.size > _SNIPPET_CHANNELS
+    if statistics.per != "channel" or statistics.is_complex or statistics.empty.any() or is_too_long:
         return {}
 
-    def listed(values: np.ndarray) -> str:
+    def literal(values: np.ndarray) -> str:
         return f"[{', '.join(f'{value:.9g}' for value in np.ravel(values))}]"
 
-    mean, std = parameters.offset_and_scale("zscore", statistics)
-    white = parameters.white_level(statistics.dtype)
+    mean, std = statistics.mean, np.where(statistics.constant, 1, statistics.std)
+    variance = literal(std**2)
+    white = white_level(statistics.dtype)
     units = f", on a scale of 0 to 1 (stored values / {white})" if white > 1 else ""
+    axis = "" if channel_axis(statistics.layout) == -1 else f"axis={channel_axis(statistics.layout)}, "
     return {
-        "Keras, on stored values": f"keras.layers.Normalization(mean={listed(mean)}, variance={listed(std**2)})",
-        f"torchvision{units}": f"transforms.Normalize(mean={listed(mean / white)}, std={listed(std / white)})",
+        "Keras, on stored values": f"keras.layers.Normalization({axis}mean={literal(mean)}, variance={variance})",
+        f"torchvision{units}": f"transforms.Normalize(mean={literal(mean / white)}, std={literal(std / white)})",
     }

@@ -1,1 +1,1 @@
-"""Folders, manifests, arrays and TFRecords, read as examples. Whatever cannot be read is named."""
+"""Reads folders, manifests, arrays, archives, Parquet files and TFRecords as examples, and names what it cannot."""

@@ -1,9 +1,10 @@
-"""Zip and tar archives of folders, and WebDataset shards. Nothing is unpacked to disk."""
+"""Reads zip and tar archives of folders, and WebDataset shards. Nothing is unpacked to disk."""
 
 import collections
 import contextlib
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -11,28 +12,31 @@ from typing import Any
 from imagenorm import files
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError
-from imagenorm.formats import recognition
-from imagenorm.sources import archive_members, entries, folders, labels, layout
+from imagenorm.formats import recognition, stacks
+from imagenorm.formats.pixels import Unreadable
+from imagenorm.formats.protocol import StudyRole
+from imagenorm.sources import archive_members, entries, folders, labels, layout, series, side_tables, table_files
 from imagenorm.sources.archive_members import Member
 from imagenorm.sources.entries import Entry
-from imagenorm.sources.examples import Example, Skipped
-from imagenorm.sources.location import HIDDEN, File, Location, PassedOver, is_side_name, with_given_splits
-from imagenorm.sources.names import LABEL_NAMES, split_in
+from imagenorm.sources.examples import Example, Skipped, printable
+from imagenorm.sources.location import HIDDEN, FoundFile, Location, PassedOver, is_side_name, with_given_splits
+from imagenorm.sources.names import LABEL_NAMES, find_column, grouped, split_in
 from imagenorm.sources.protocol import Listing
 
 _SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(^|[-_. ]|shard|part|batch|data|set|train|val|test)\d+$", re.IGNORECASE)
+_SLICE_EXTENSION = re.compile(r"dcm|dicom|ima|\d*")  # Scanners also name slices by a number or a UID.
 _WINDOW_BYTES, _MOST_WINDOW_BYTES = 8 << 20, 256 << 20
 _STREAM_PARTS = 4  # Each part of a compressed tar inflates all that lies before it.
 _NOT_INSIDE = "it is not read from inside an archive, so unpack it"
 
 
-def is_archive(file: File) -> bool:
+def is_archive(file: FoundFile) -> bool:
     return _SUFFIX.search(file.path) is not None
 
 
-def fits(file: File, location: Location) -> bool:
-    """Beside loose images, an archive is most often what they were unpacked from."""
+def fits(file: FoundFile, location: Location) -> bool:
+    """Accepts an archive, unless there are also loose images, which were most often unpacked from it."""
     return is_archive(file) and (file.is_given or not location.has_loose_images)
 
 
@@ -50,46 +54,57 @@ class ArchiveChunk:
         return dataclasses.replace(self, entries=kept) if kept else None
 
     def outline(self, images: Mapping[str, Image], *, exact: bool) -> Iterator[Example]:
-        return (entry.example(0, 1, {}) for entry in self.entries if not entry.problem)
+        usable = [entry for entry in self.entries if not entry.problem]
+        stacked = [e for e in usable if exact and entries.has_spare_axes(e, images)]
+        contents = dataclasses.replace(self, entries=stacked)._contents(images)
+        lengths = {entry.source: entries.count_images(entry, images, stored) for entry, stored in contents}
+        for entry in usable:
+            length = lengths.get(entry.source, 1)
+            yield from (entry.example(index, length, values={}) for index in range(length))
 
     def read(self, images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
+        for entry, stored in self._contents(images):
+            yield from entries.read_entry(entry, images, stored=stored)
+
+    def _contents(self, images: Mapping[str, Image]) -> Iterator[tuple[Entry, dict[str, bytes]]]:
+        """Yields each entry, marked if one of its files is damaged, and the content of its files by path."""
         with contextlib.ExitStack() as opened:
-            readers: dict[str, Callable[[Member], bytes]] = {}
+            readers: dict[str, Callable[[Member, Image], bytes]] = {}
             for window, wanted in self._windows():
                 stored, damaged = {}, {}
+                features = {path: name for entry in window for name in entry.paths for path in entry.files_of(name)}
                 for member in sorted(wanted, key=lambda member: (member.archive, member.offset)):
                     if member.archive not in readers:
                         readers[member.archive] = opened.enter_context(archive_members.reader(member.archive))
                     try:
-                        stored[member.path] = readers[member.archive](member)
-                    except (*archive_members.DAMAGE, NotImplementedError) as error:
-                        damaged[member.path] = f"it cannot be unpacked ({error})"
-                for entry in window:
-                    problem = entry.problem or next((damaged[p] for p in entry.all_paths if p in damaged), None)
-                    yield from entries.read_entry(entry._replace(problem=problem), images, stored=stored)
+                        stored[member.path] = readers[member.archive](member, images[features[member.path]])
+                    except Unreadable as error:
+                        damaged[member.path] = str(error)
+                yield from ((entry.with_problem_from(damaged), stored) for entry in window)
 
     def _windows(self) -> Iterator[tuple[list[Entry], set[Member]]]:
-        """Entries to read in one forward sweep. Pairs that lie far apart in a compressed tar need long sweeps."""
+        """Yields the entries of each forward sweep. Pairs that lie far apart in a compressed tar need long sweeps."""
         window, wanted, size, end = list[Entry](), set[Member](), 0, 0
         for entry in self.entries:
-            own = [] if entry.problem else [self.members[path] for path in entry.all_paths]
-            turns_back = any(m.offset < end and not archive_members.is_seekable(m.archive) for m in own)
+            needed = [] if entry.problem else [self.members[path] for path in entry.all_paths]
+            turns_back = any(m.offset < end and not archive_members.is_seekable(m.archive) for m in needed)
             if size > (_MOST_WINDOW_BYTES if turns_back else _WINDOW_BYTES):
                 yield window, wanted
                 window, wanted, size, end = [], set(), 0, 0
             window.append(entry)
-            wanted.update(own)
-            size, end = size + sum(member.size for member in own), max([end, *(member.offset for member in own)])
+            wanted.update(needed)
+            size, end = size + sum(member.size for member in needed), max([end, *(member.offset for member in needed)])
         yield window, wanted
 
 
-def list_files(found: list[File], location: Location) -> Listing:
+def list_files(found: list[FoundFile], location: Location) -> Listing:
+    """Lists the images inside zip and tar archives, with labels from their folders, sidecars and tables."""
     listing = Listing(containers=[file.path for file in found])
     members: dict[str, Member] = {}
     sidecars: dict[str, dict[str, Any]] = collections.defaultdict(dict)  # By the key of a WebDataset's sample.
-    inside, read_beside = [], []
+    inside, sidecar_paths, texts = [], [], []
     for archive in found:
-        for member, content in archive_members.members(archive.path, lambda name: name.endswith((".cls", ".json"))):
+        for member, content in archive_members.members(archive.path):
             if member.path in members:
                 raise ImagenormError(f"{archive.path}: holds {member.name} twice. Pack it again, with one of them.")
             members[member.path] = member
@@ -98,43 +113,68 @@ def list_files(found: list[File], location: Location) -> Listing:
                 listing.passed_over.append(PassedOver(member.path, HIDDEN))
             elif content is not None and (cells := _cells(file, content)):
                 sidecars[_key(member.path)] |= cells
-                read_beside.append(member.path)
-            elif file.extension in recognition.IMAGE_EXTENSIONS:
+                sidecar_paths.append(member.path)
+            elif file.extension in recognition.IMAGE_EXTENSIONS or _SLICE_EXTENSION.fullmatch(file.extension):
                 inside.append(file)
             else:
+                texts += [file] if file.extension in table_files.EXTENSIONS else []
                 is_data = file.extension in ("npz", "parquet", "tfrecord", "msk") or is_archive(file)
                 listing.passed_over.append(
                     PassedOver(file.path, _NOT_INSIDE if is_data else "it is not an image", is_data)
                 )
-    if location.data.splits:
-        inside, left = with_given_splits(inside, location.data.splits, location.name)
-        listing.passed_over += left
+    roles = _study_roles([members[file.path] for file in inside if _SLICE_EXTENSION.fullmatch(file.extension)])
+    strays = {f.path for f in inside if f.extension not in recognition.IMAGE_EXTENSIONS and f.path not in roles}
+    listing.passed_over += [PassedOver(path, "it is not an image") for path in sorted(strays)]
+    inside = [file for file in inside if file.path not in strays]
+    if location.data.splits and not location.data.has_split_in_templates:
+        inside, left_out = with_given_splits(inside, location.data.splits, location.name)
+        listing.passed_over += left_out
+        location = dataclasses.replace(location, data=location.data.replace(splits={}), splits_are_given=True)
     if not inside:
         return dataclasses.replace(listing, used=[], features=[], splits=set())
-    if any(file.extension in ("dcm", "dicom") for file in inside):
-        listing.warnings.append("Inside an archive each DICOM file counts as an image. Unpack it to read series.")
+    member_problems = {path: member.problem for path, member in members.items() if member.problem}
 
-    listed = folders.arrange(layout.with_splits(inside, listing), location, listing)
-    listed = _with_sidecars(listed, sidecars, location, listing)
-    listed = entries.fill(listing, [_checked(entry, members) for entry in listed])
+    def read(few: list[Entry], images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
+        chunks = _chunks([entry.with_problem_from(member_problems) for entry in few], members)
+        return (item for chunk in chunks for item in chunk.read(images))
+
+    inside = series.with_series(layout.with_splits(inside, listing, location.data), roles, location.data, listing)
+    listed = folders.arrange(inside, location, listing, read)
+    listed = _apply_sidecars(listed, sidecars, location, listing)
+
+    def unpack(chosen: list[FoundFile]) -> dict[str, bytes]:
+        return archive_members.contents(members[file.path] for file in chosen if file.path in members)
+
+    listed = side_tables.apply(listed, [*location.found, *texts], location, listing, unpack)
+    listed = entries.fill(listing, [entry.with_problem_from(member_problems) for entry in listed])
     keys = {_key(path) for path in listing.used or ()}
-    listing.used = [*(listing.used or ()), *(path for path in read_beside if _key(path) in keys)]
-    listing.passed_over += [PassedOver(path, "it is not an image") for path in read_beside if _key(path) not in keys]
+    listing.used = [*(listing.used or ()), *(path for path in sidecar_paths if _key(path) in keys)]
+    listing.passed_over += [PassedOver(path, "it is not an image") for path in sidecar_paths if _key(path) not in keys]
     listing.chunks = _chunks(listed, members)
     return listing
 
 
-def _as_file(archive: File, member: Member, *, is_alone: bool) -> File:
-    """An archive counts as a folder of its name, as cats.zip beside dogs.zip, unless it is a numbered shard."""
+def _study_roles(candidates: list[Member]) -> dict[str, StudyRole]:
+    """Returns the role of each member that is a DICOM file, reading each archive once and forwards."""
+    roles: dict[str, StudyRole] = {}
+    for archive, inside in grouped((m for m in candidates if not m.problem), lambda member: member.archive).items():
+        by_path = {member.path: member for member in inside}
+        with archive_members.opener(archive) as open_member:
+            roles |= stacks.study_roles(by_path, lambda path: open_member(by_path[path]))  # noqa: B023
+    return roles
+
+
+def _as_file(archive: FoundFile, member: Member, *, is_alone: bool) -> FoundFile:
+    """Places a member in a folder of its archive's name, as for cats.zip, unless the archive is a numbered shard."""
     name = _SUFFIX.sub("", archive.source.rpartition("/")[2])
     parts = tuple(part for part in member.name.split("/") if part not in ("", "."))
-    file = File.at(member.path, parts)
+    file = FoundFile.at(member.path, parts)
     is_shard = _NUMBERED.search(name) is not None
     folder = () if is_shard or is_alone else (name,)
     return file._replace(
         source=file.source if is_alone else f"{archive.source}/{file.source}",
         folders=(*archive.folders, *folder, *file.folders),
-        stem=file.stem.replace(".", "_"),  # WebDataset writes a pair as 1.image.png and 1.mask.png.
+        unpacked=("/".join([*archive.source.split("/")[:-1], *map(printable, folder), file.source]), file.source),
         split=archive.split or (split_in(name)[0] if is_shard and not is_alone else None),
     )
 
@@ -144,8 +184,8 @@ def _key(path: str) -> str:
     return f"{folder}/{name.partition('.')[0]}"
 
 
-def _cells(file: File, content: bytes) -> dict[str, Any]:
-    """A class, or the plain values of a JSON object."""
+def _cells(file: FoundFile, content: bytes) -> dict[str, Any]:
+    """Reads a sidecar's class, or the plain values of its JSON object."""
     if file.extension == "cls":
         return {"cls": content.decode(errors="backslashreplace").strip()}
     try:
@@ -154,12 +194,16 @@ def _cells(file: File, content: bytes) -> dict[str, Any]:
         return {}
 
 
-def _with_sidecars(
+def _apply_sidecars(
     listed: list[Entry], sidecars: Mapping[str, dict[str, Any]], location: Location, listing: Listing
 ) -> list[Entry]:
+    """Returns the entries with labels and columns from their WebDataset sidecars, and sets `listing.labels`."""
     rows = [sidecars.get(_key(next(iter(entry.paths.values()), "")), {}) for entry in listed]
     names = list(dict.fromkeys(name for row in rows for name in row))
-    label = labels.choose_column(names, location.data, ("cls", *LABEL_NAMES)) if names else None
+    wanted = [location.data.label] if location.data.label else ["cls", *LABEL_NAMES]  # A table may have it instead.
+    label = next(filter(None, (find_column(name, names) for name in wanted)), None)
+    if label == "cls" and not location.data.label:
+        rows = [row | {label: None} if str(row.get(label)) == "-1" else row for row in rows]
     if label:
         listing.labels = labels.of_values("key", label, [row[label] for row in rows if row.get(label) is not None])
         listing.labels = listing.labels._replace(form="class") if label == "cls" else listing.labels
@@ -168,25 +212,17 @@ def _with_sidecars(
     for entry, row in zip(listed, rows, strict=True):
         text, cells = listing.labels.read(row.get(label)) if label and listing.labels else (entry.label, {})
         others = {name: labels.text_of(value) for name, value in row.items() if name != label}
-        completed.append(entry._replace(label=text, metadata=others | cells))
-    listing.columns = list(dict.fromkeys(name for entry in completed for name in entry.metadata))
+        completed.append(entry._replace(label=text, metadata={**entry.metadata, **others, **cells}))
     return completed
 
 
-def _checked(entry: Entry, members: Mapping[str, Member]) -> Entry:
-    return entry._replace(
-        problem=entry.problem or next(filter(None, (members[p].problem for p in entry.all_paths)), None)
-    )
-
-
 def _chunks(listed: list[Entry], members: Mapping[str, Member]) -> list[ArchiveChunk]:
-    by_archive = collections.defaultdict(list)
-    for entry in sorted(listed, key=lambda entry: members[entry.all_paths[0]].offset):
-        by_archive[members[entry.all_paths[0]].archive].append(entry)
+    listed = sorted(listed, key=lambda entry: members[entry.all_paths[0]].offset)
+    by_archive = grouped(listed, lambda entry: members[entry.all_paths[0]].archive)
     chunks = []
-    for archive, own in sorted(by_archive.items()):
+    for archive, inside in sorted(by_archive.items()):
         step = entries.ENTRIES_PER_CHUNK
-        step = step if archive_members.is_seekable(archive) else max(step, -(-len(own) // _STREAM_PARTS))
-        for part in (own[at : at + step] for at in range(0, len(own), step)):
+        step = step if archive_members.is_seekable(archive) else max(step, math.ceil(len(inside) / _STREAM_PARTS))
+        for part in (inside[at : at + step] for at in range(0, len(inside), step)):
             chunks.append(ArchiveChunk(part, {path: members[path] for entry in part for path in entry.all_paths}))
     return chunks

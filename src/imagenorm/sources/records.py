@@ -1,5 +1,6 @@
-"""tf.Example records as examples: encoded files, raw bytes, serialized tensors, float or integer lists."""
+"""Reads tf.Example records that hold encoded files, raw bytes, serialized tensors, or lists of numbers."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -10,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from imagenorm.config import IMAGE, Data
+from imagenorm.config import Data
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError, suggestion
-from imagenorm.formats import recognition, stacks
+from imagenorm.formats import recognition, stacks, stored_arrays
 from imagenorm.formats.pixels import Pixels, Unreadable
-from imagenorm.sources import labels, layout, tfrecord
-from imagenorm.sources.examples import TRAIN, Example, FileChunk, Skipped
-from imagenorm.sources.labels import Labels
-from imagenorm.sources.location import File, Location
+from imagenorm.sources import labels, tfds, tfrecord
+from imagenorm.sources.examples import TRAIN, Example, RowChunk, Skipped
+from imagenorm.sources.location import FoundFile, Location
 from imagenorm.sources.protocol import Listing
 
 _LABEL_KEYS = ("label", "labels", "class", "image/class/text", "image/class/label")
@@ -27,29 +27,20 @@ _SHORTEST_IMAGE = 16  # Values in a list. Shorter ones are boxes or labels, unle
 
 
 @dataclasses.dataclass(frozen=True)
-class RecordChunk(FileChunk):
+class RecordChunk(RowChunk):
     part: tfrecord.Part
-    keys: dict[str, str]  # By feature.
-    label_key: str | None
-    labels: Labels | None
-    columns: tuple[str, ...]
+    class_names: dict[str, list[str]]  # By the key of each feature that holds a class's number.
+    is_indexed = False
 
     def read(self, images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
-        return self._read({name: images[name] for name in self.keys})
-
-    def outline(self, images: Mapping[str, Image], *, exact: bool) -> Iterator[Example]:
-        return (item for item in self._read({}) if isinstance(item, Example))
-
-    def _read(self, images: Mapping[str, Image]) -> Iterator[Example | Skipped]:
+        keys = {name: key for name, key in self.image_keys.items() if name in images}
         try:
             for index, record in tfrecord.read(self.part):
                 source = f"{self.name}, record {index}"
                 try:
-                    found = _parse(record)
-                    values = {name: _image(found, self.keys[name], image) for name, image in images.items()}
-                    label, cells = self.labels.read(_cell(found, self.label_key)) if self.labels else (None, {})
-                    others = {key: labels.text_of(_cell(found, key)) for key in self.columns}
-                    yield Example(source, self.split, label, values, others | cells)
+                    row = _parse(record)
+                    values = {name: _read_image(row, key, images[name]) for name, key in keys.items()}
+                    yield self.example(source, functools.partial(_cell, row, self.class_names), values)
                 except Unreadable as problem:
                     yield Skipped(source, str(problem))
         except tfrecord.Damaged as damage:
@@ -57,7 +48,7 @@ class RecordChunk(FileChunk):
                 yield Skipped(f"{self.name}, record {damage.record}", damage.reason)
 
 
-def fits(file: File, location: Location) -> bool:
+def fits(file: FoundFile, location: Location) -> bool:
     if ".tfrec" in os.path.basename(file.path).lower() and file.extension not in ("json", "txt", "idx", "index"):
         return True
     head = location.head(file)
@@ -70,26 +61,35 @@ def fits(file: File, location: Location) -> bool:
     return len(start) < 12 or tfrecord.starts_with_record(start)  # An empty shard, or one that was cut off.
 
 
-def list_files(found: list[File], location: Location) -> Listing:
-    found = layout.with_splits_in_names(found)
+def list_files(found: list[FoundFile], location: Location) -> Listing:
+    found = tfds.with_splits(found, location.name)
     parts = chunks([(file.source, file.path, file.split) for file in found], location.data)
     first = parts[0]
     columns = [*(first.labels.columns if first.labels else ()), *first.columns]
-    notes = [f"The {name} is the feature {key}." for name, key in first.keys.items()]
-    return Listing(parts, list(first.keys), {file.split for file in found}, first.labels, columns, notes=notes)
+    notes = [f"The {name} is the feature {key}." for name, key in first.image_keys.items()]
+    return Listing(parts, list(first.image_keys), {file.split for file in found}, first.labels, columns, notes=notes)
 
 
 def chunks(paths: list[tuple[str, str, str | None]], data: Data) -> list[RecordChunk]:
-    """From each file's (name, path, split)."""
+    """Builds the chunks from each file's name, path and split."""
     leading = [path for _, path, split in sorted(paths, key=lambda item: item[2] != TRAIN)]
     records = list(_first_records(leading))
     keys, label_key = _find_keys(leading, records, data)
-    found = labels.of_values("feature", label_key, [_cell(one, label_key) for one in records]) if label_key else None
+    class_names = tfds.class_names(os.path.dirname(leading[0])) if leading else {}
+    label_key = label_key or (next(iter(class_names)) if len(class_names) == 1 else None)
+    form = None
+    if label_key:
+        values = [_cell(one, {}, label_key) for one in records]
+        form = labels.of_values("feature", label_key, values)
+        form = form._replace(form="class") if form.form == "single" and label_key in class_names else form
+        may_be_amounts = data.task == "regress" or any(isinstance(value, int) and value < -1 for value in values)
+        if form.form == "single" and not data.label and not may_be_amounts:
+            class_names[label_key] = []  # So -1 means no label.
     sides = {prefix + name for names in _SIDE_KEYS for name in names for prefix in ("", "image/")}
     others = sorted({key for one in records for key in one} - {*keys.values(), label_key} - sides)
     columns = tuple(key for key in others if all(_is_short(_values(one, key)) for one in records))
     return [
-        RecordChunk(path, name, split, part, keys, label_key, found, columns)
+        RecordChunk(path, name, split, keys, label_key, form, columns, part, class_names)
         for name, path, split in paths
         for part in tfrecord.split(path)
     ]
@@ -99,57 +99,46 @@ def _is_short(values: Any) -> bool:
     return len(values) <= 1 and not any(isinstance(v, bytes) and (len(v) > 256 or b"\0" in v) for v in values)
 
 
-@functools.cache
-def _tensorflow() -> tuple[Any, Any, type[Exception]]:
-    """Loaded only when there are records to parse, since it takes seconds."""
-    import tensorflow as tf
-    from google.protobuf.message import DecodeError
-    from tensorflow.core.framework.tensor_pb2 import TensorProto
-
-    return tf, TensorProto, DecodeError
-
-
 def _parse(record: bytes | None) -> Mapping[str, Any]:
+    import tensorflow as tf  # Only when there are records to parse, since it takes seconds.
+    from google.protobuf.message import DecodeError
+
     if record is None:
         raise Unreadable("its checksum is wrong")
-    tf, _, decode_error = _tensorflow()
     try:
         return tf.train.Example.FromString(record).features.feature
-    except decode_error:
+    except DecodeError:
         raise Unreadable("it is not a tf.Example") from None
 
 
-def _values(found: Mapping[str, Any], key: str | None) -> Any:
-    kind = found[key].WhichOneof("kind") if key is not None and key in found else None
-    return getattr(found[key], kind).value if kind and key is not None else []
+def _values(row: Mapping[str, Any], key: str) -> Any:
+    kind = row[key].WhichOneof("kind") if key in row else None
+    return getattr(row[key], kind).value if kind else []
 
 
 def _first_records(paths: list[str], count: int = 16) -> Iterator[Mapping[str, Any]]:
     for path in paths:
-        try:
+        with contextlib.suppress(tfrecord.Damaged):
             for _, record in tfrecord.read(tfrecord.Part(path, length=count)):
-                try:
+                with contextlib.suppress(Unreadable):
                     yield _parse(record)
-                except Unreadable:
-                    continue
-                count -= 1
-        except tfrecord.Damaged:
-            continue
+                    count -= 1
         if count <= 0:
             return
 
 
 def _find_keys(paths: list[str], records: list[Mapping[str, Any]], data: Data) -> tuple[dict[str, str], str | None]:
-    present = sorted({key for found in records for key in found})
+    """Returns each image feature's key in the records, and the label's key or None."""
+    present = sorted({key for row in records for key in row})
     keys = {}
     for name, feature in data.described().items():
-        key = feature.source or (name if len(data.features) > 1 else None)
-        if not records:  # Reading will say what is wrong with them.
+        key = feature.source_name or (name if len(data.features) > 1 else None)
+        if not records:  # Reading them will report the problem.
             key = key or name
         elif key is None:
             image = feature.stored_as()
             candidates = sorted(
-                {k for found in records for k in found if _may_be_image(_values(found, k), found, image)}
+                {k for row in records for k in row if _may_be_image(_values(row, k), row, image)}
                 - {data.label, *_LABEL_KEYS}
             )
             if len(candidates) != 1:
@@ -168,43 +157,33 @@ def _find_keys(paths: list[str], records: list[Mapping[str, Any]], data: Data) -
         )
     named = [key for key in _LABEL_KEYS if key not in keys.values() and any(_values(one, key) for one in records)]
     named.sort(key=lambda key: not any(len(_values(one, key)) == 1 for one in records))
-    return keys or {IMAGE: IMAGE}, data.label or next(iter(named), None)
+    return keys, data.label or next(iter(named), None)
 
 
-def _may_be_image(values: Any, found: Mapping[str, Any], image: Image) -> bool:
-    shape = image.shape or _declared_shape(found)
+def _may_be_image(values: Any, row: Mapping[str, Any], image: Image) -> bool:
+    shape = image.shape or _declared_shape(row)
     if len(values) == 1 and isinstance(values[0], bytes):
         stored = values[0]
         fits = shape is not None and len(stored) in [math.prod(shape) * size for size in (1, 2, 4, 8, 16)]
-        return fits or recognition.is_encoded_image(stored) or _as_tensor(stored) is not None
+        return fits or recognition.is_encoded_image(stored) or stored_arrays.parse(stored) is not None
     return len(values) == math.prod(shape) if shape else len(values) >= _SHORTEST_IMAGE
 
 
-def _declared_shape(found: Mapping[str, Any]) -> tuple[int, ...] | None:
+def _declared_shape(row: Mapping[str, Any]) -> tuple[int, ...] | None:
     sides: list[Any] = []
     for names in _SIDE_KEYS:
-        listed = [_values(found, prefix + name) for name in names for prefix in ("", "image/")]
+        listed = [_values(row, prefix + name) for name in names for prefix in ("", "image/")]
         sides.append(next((values[0] for values in listed if len(values) == 1 and isinstance(values[0], int)), None))
-    return None if not (sides[0] and sides[1]) else tuple(side for side in sides if side)
+    shape = tuple(side for side in sides if side)
+    return shape if sides[0] and sides[1] and min(shape) > 0 else None
 
 
-def _as_tensor(stored: bytes) -> np.ndarray | None:
-    if stored[:1] != b"\x08" or stored[2:3] != b"\x12":
-        return None
-    tf, tensor_proto, decode_error = _tensorflow()
-    try:
-        proto = tensor_proto.FromString(stored)
-        shape = [dim.size for dim in proto.tensor_shape.dim]
-        return np.frombuffer(proto.tensor_content, tf.as_dtype(proto.dtype).as_numpy_dtype).reshape(shape)
-    except (decode_error, TypeError, ValueError, KeyError):
-        return None
-
-
-def _image(found: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
-    values = _values(found, key)
+def _read_image(row: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
+    """Returns the image under a record's `key`: an encoded file, a serialized tensor, or bare pixels."""
+    values = _values(row, key)
     if not values:
         raise Unreadable(f"it lacks the feature {key!r}")
-    shape = image.shape or _declared_shape(found)
+    shape = image.shape or _declared_shape(row)
     if isinstance(values[0], bytes):
         if len(values) > 1:
             raise Unreadable(f"{key!r} holds {len(values)} values, not one image")
@@ -212,11 +191,11 @@ def _image(found: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
         is_raw = shape is not None and len(stored) == math.prod(shape) * dtype.itemsize
         if not (is_raw and image.shape) and recognition.is_encoded_image(stored):
             return stacks.only_image(stored, image)
-        tensor = None if is_raw else _as_tensor(stored)
+        tensor = None if is_raw else stored_arrays.parse(stored)
         if tensor is not None:
             return stacks.only(Pixels(tensor, "tensor"), image)
         if shape is None:
-            return stored  # The decoder says what is wrong with it.
+            return stored  # The decoder will report the problem.
         if not is_raw:
             raise Unreadable(
                 f"{key!r} has {len(stored)} bytes, which is not {dtype.name} of shape {shape}; set shape and dtype"
@@ -234,6 +213,6 @@ def _image(found: Mapping[str, Any], key: str, image: Image) -> bytes | Pixels:
     )
 
 
-def _cell(found: Mapping[str, Any], key: str | None) -> Any:
-    values = list(_values(found, key))
-    return values if len(values) > 1 else next(iter(values), None)
+def _cell(row: Mapping[str, Any], class_names: Mapping[str, list[str]], key: str) -> Any:
+    values = list(_values(row, key))
+    return labels.class_of(values if len(values) > 1 else next(iter(values), None), class_names.get(key))

@@ -1,4 +1,4 @@
-"""What a source's first example is like, from its headers."""
+"""Reads the headers of a source's first example."""
 
 import contextlib
 import io
@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from imagenorm.core.options import Image
-from imagenorm.errors import ImagenormError
 from imagenorm.formats import stacks
 from imagenorm.formats.pixels import Pixels, Unreadable
 from imagenorm.formats.protocol import Header, Stack
@@ -17,16 +16,14 @@ _TRIES = 8
 
 
 def first_headers(chunks: Sequence[Chunk], images: Mapping[str, Image]) -> dict[str, Header]:
-    """Empty if none of the first few examples can be read."""
+    """Returns the header of each feature, or nothing if none of the first few examples can be read."""
     for item in itertools.islice(_candidates(chunks, images), _TRIES):
         try:
             with contextlib.ExitStack() as opened:
                 if isinstance(item, Entry):
                     return {name: open_feature(item, name, images[name], opened).header() for name in item.paths}
                 return {name: _header(value, images[name], opened) for name, value in item.values.items()}
-        except ImagenormError:
-            raise
-        except (Unreadable, OSError, *stacks.NUMPY_DAMAGE):
+        except (Unreadable, OSError):
             continue
     return {}
 
@@ -41,6 +38,6 @@ def _candidates(chunks: Sequence[Chunk], images: Mapping[str, Image]) -> Iterato
 
 def _header(value: bytes | Pixels, image: Image, opened: contextlib.ExitStack) -> Header:
     if isinstance(value, Pixels):
-        return Header(value.format, value.shape, value.dtype.name, value.layout or image.stored_layout, value.metadata)
+        return Header(value.format, value.shape, value.dtype.name, value.layout or image.stored_layout, value.notes)
     stack: Stack = opened.enter_context(stacks.open_stream("an example", io.BytesIO(value), image))
     return stack.header()

@@ -1,70 +1,92 @@
-"""Splits that are given as lists of names, as Pascal VOC's ImageSets/Segmentation/train.txt is."""
+"""Reads splits that are given as lists of names, as in Pascal VOC's ImageSets/Segmentation/train.txt."""
 
-import collections
 import os
+import re
+from collections.abc import Callable, Sequence
 
-from imagenorm import files
-from imagenorm.config.splits import SPLIT_NAMES
+from imagenorm.config.templates import SPLIT_NAMES
 from imagenorm.errors import ImagenormError
-from imagenorm.formats import recognition
+from imagenorm.files.stores import Unreachable
 from imagenorm.sources.entries import Entry
-from imagenorm.sources.examples import TRAIN
-from imagenorm.sources.location import Location, PassedOver
+from imagenorm.sources.examples import TEST, TRAIN
+from imagenorm.sources.image_names import ImageNames, bare
+from imagenorm.sources.location import FoundFile, PassedOver
+from imagenorm.sources.names import grouped, name_key
 from imagenorm.sources.protocol import Listing
 
+Read = Callable[[FoundFile], str]
+_FLAGS = {"1": TRAIN, "0": TEST}  # CUB and NABirds call this column is_training_image.
 
-def apply(entries: list[Entry], location: Location, listing: Listing) -> list[Entry]:
-    """Of several folders of lists, the one that names the usable examples most exactly counts."""
-    lists: dict[str, dict[str, str]] = collections.defaultdict(dict)  # By folder and path: the split.
-    for file in location.found:
-        if file.extension == "txt" and file.stem.lower() in SPLIT_NAMES:
-            lists[os.path.dirname(file.source)][file.path] = SPLIT_NAMES[file.stem.lower()]
-    lists = {folder: paths for folder, paths in lists.items() if TRAIN in paths.values() and len(paths) > 1}
-    if not lists or any(entry.split for entry in entries):
+
+def is_list(file: FoundFile) -> bool:
+    return file.extension == "txt" and file.stem.lower() in SPLIT_NAMES
+
+
+def apply(names: ImageNames, texts: list[FoundFile], read: Read, listing: Listing) -> Sequence[Entry]:
+    """Gives the entries their splits, from the folder of lists that names the usable examples most exactly."""
+    entries = names.entries
+    if not texts or any(entry.split for entry in entries):
         return entries
-    index = _index(entries)
-    options = {folder: _read(paths, index) for folder, paths in lists.items()}
+    options = {
+        folder: _from_lists(group, names, read) or _from_flags(group, names, read, listing)
+        for folder, group in grouped(texts, lambda file: os.path.dirname(file.source)).items()
+    }
+    options = {folder: splits for folder, splits in options.items() if TRAIN in splits.values()}
+    if not options:
+        return entries
     usable = {number for number, entry in enumerate(entries) if not entry.problem}
     folder = min(options, key=lambda name: len(usable ^ set(options[name])))
     splits = options[folder]
-    if TRAIN not in splits.values():
-        return entries
     listing.notes.append(f"The splits are those of the lists in {folder or '.'}/.")
-    answered, placed = {splits[number] for number in usable & set(splits)} | {TRAIN}, []
+    labelled_splits, placed = {splits[number] for number in usable & set(splits)} | {TRAIN}, []
     for number, entry in enumerate(entries):
-        if entry.problem and splits.get(number) not in answered:  # VOC has masks for only some of its images.
-            listing.passed_over += [PassedOver(path, entry.problem, True) for path in entry.all_paths]
+        if entry.problem and splits.get(number) not in labelled_splits:  # VOC has masks for only some of its images.
+            listing.passed_over += [PassedOver(path, entry.problem, is_data=True) for path in entry.all_paths]
         else:
             placed.append(entry._replace(split=splits.get(number)))
     return placed
 
 
-def _bare(name: str) -> str:
-    return os.path.join(os.path.dirname(name), recognition.stem(name)) if recognition.by_name(name) else name
-
-
-def _index(entries: list[Entry]) -> dict[str, int]:
-    """By each way to write an entry's name that no other shares: with all its folders, some or none."""
-    numbers = collections.defaultdict(list)
-    for number, entry in enumerate(entries):
-        parts = _bare(entry.source).split("/")
-        for start in range(len(parts)):
-            numbers["/".join(parts[start:])].append(number)
-    return {name: found[0] for name, found in numbers.items() if len(found) == 1}
-
-
-def _read(lists: dict[str, str], index: dict[str, int]) -> dict[int, str]:
+def _from_lists(texts: list[FoundFile], names: ImageNames, read: Read) -> dict[int, str]:
+    """Returns the split of each example that train.txt and its siblings name. What two lists name is held out."""
+    lists = {file: SPLIT_NAMES[file.stem.lower()] for file in texts if is_list(file)}
     splits: dict[int, str] = {}
-    for path, split in sorted(lists.items(), key=lambda item: item[1] != TRAIN):
-        try:
-            lines = files.read_text(path).replace("\\", "/").splitlines()
-        except files.Unreachable:
-            raise
-        except ImagenormError:  # Some other text.
-            return {}
-        for line in filter(str.strip, lines):
-            names = [_bare(name).split("/") for name in (line.strip(), line.split()[0])]
-            endings = ("/".join(parts[start:]) for parts in names for start in range(len(parts)))
-            if (number := next((index[name] for name in endings if name in index), None)) is not None:
-                splits[number] = split  # What two lists name is held out.
+    for file in sorted(lists, key=lambda file: lists[file] != TRAIN) if len(lists) > 1 else ():
+        for line in _lines(file, read):
+            if (number := _find(names, line, line.split()[0])) is not None:
+                splits[number] = lists[file]
     return splits
+
+
+def _from_flags(texts: list[FoundFile], names: ImageNames, read: Read, listing: Listing) -> dict[int, str]:
+    """Returns the splits of train_test_split.txt, whose rows name images by the keys that another list gives them."""
+
+    def pairs(file: FoundFile) -> dict[str, str]:
+        return dict(row for line in _lines(file, read) if len(row := re.split(r"\s+", line, maxsplit=1)) == 2)
+
+    for file in (file for file in texts if name_key(file.stem) == "traintestsplit"):
+        flags = pairs(file)
+        for other in texts if set(flags.values()) == set(_FLAGS) else ():
+            # Only a file's name counts, since a class's number in another list may equal an image's stem.
+            paths = {key: path for key, path in pairs(other).items() if key in flags and bare(path) != path}
+            numbers = {key: _find(names, path) for key, path in paths.items()}
+            if splits := {number: _FLAGS[flags[key]] for key, number in numbers.items() if number is not None}:
+                listing.tables += [file.path, other.path]
+                return splits
+    return {}
+
+
+def _lines(file: FoundFile, read: Read) -> list[str]:
+    try:
+        return [line.strip() for line in read(file).splitlines() if line.strip()]
+    except Unreachable:
+        raise
+    except ImagenormError:  # Some other text.
+        return []
+
+
+def _find(names: ImageNames, *spellings: str) -> int | None:
+    """Returns the one example whose path ends as a name does."""
+    paths = [bare(name).split("/") for name in spellings]
+    endings = ("/".join(parts[start:]) for parts in paths for start in range(len(parts)))
+    return next((numbers[0] for name in endings if len(numbers := names.by_ending.get(name, [])) == 1), None)

@@ -5,6 +5,7 @@ TensorFlow's reader takes a cut-off gzip file for a shorter one, and cannot star
 
 import contextlib
 import gzip
+import math
 import struct
 import zlib
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ _STRIPE = 64
 
 
 class Part(NamedTuple):
-    """Some records of a file: a range of a plain one, or every `stripes`th run of records of a gzip one."""
+    """Some records of a file: a range of them, or in a gzip file every `stripes`th run of them."""
 
     path: str
     start: int = 0
@@ -57,7 +58,7 @@ def split(path: str, *, workers: int = 1, part_bytes: int = _PART_BYTES) -> list
     if size <= part_bytes:
         return [Part(path)]
     if _is_gzip(path):  # Every stripe inflates the whole file, which only pays with several workers.
-        stripes = min(workers, -(-size // part_bytes))
+        stripes = min(workers, math.ceil(size / part_bytes))
         return [Part(path, stripe=stripe, stripes=stripes) for stripe in range(stripes)]
     parts, last, position, index = [], Part(path), 0, 0
     with files.open_binary(path, buffered=False) as file:
@@ -73,10 +74,10 @@ def split(path: str, *, workers: int = 1, part_bytes: int = _PART_BYTES) -> list
 
 
 def read(part: Part) -> Iterator[tuple[int, bytes | None]]:
-    """Each record's number and bytes; None if its checksum is wrong. Raises `Damaged` where framing is lost."""
+    """Yields each record's number and bytes, or None for a wrong checksum. Raises `Damaged` if framing is lost."""
     index = part.first
     try:
-        with files.open_binary(part.path) as stored, _inflated(stored, part) as file:
+        with files.open_binary(part.path) as stored, _open_part(stored, part) as file:
             while part.length is None or index < part.first + part.length:
                 header = file.read(12)
                 if not header:
@@ -97,7 +98,7 @@ def read(part: Part) -> Iterator[tuple[int, bytes | None]]:
         raise Damaged(f"{part.path}, record {index}: {reason}. Copy or write it again.", index, reason) from None
 
 
-def _inflated(file: IO[bytes], part: Part) -> contextlib.AbstractContextManager[IO[bytes]]:
+def _open_part(file: IO[bytes], part: Part) -> contextlib.AbstractContextManager[IO[bytes]]:
     if _is_gzip(part.path):
         return gzip.GzipFile(fileobj=file, mode="rb")  # type: ignore[return-value]
     file.seek(part.start)

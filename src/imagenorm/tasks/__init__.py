@@ -1,1 +1,1 @@
-"""A module for each kind of target."""
+"""A module for each task: its loss, default model, served head and score."""

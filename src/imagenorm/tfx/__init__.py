@@ -1,4 +1,4 @@
-"""The TFX way in: components, and a whole pipeline from a config."""
+"""The TFX API: components, and a whole pipeline built from a config."""
 
 from imagenorm import extras
 from imagenorm.errors import ImagenormError

@@ -11,27 +11,45 @@ from tfx.orchestration import metadata
 from imagenorm.errors import ImagenormError
 from imagenorm.tfx import outputs
 from imagenorm.tfx.local_runner import locked
+from imagenorm.tfx.pipeline import BACKUP
 
 _SUCCEEDED = (metadata_store_pb2.Execution.COMPLETE, metadata_store_pb2.Execution.CACHED)
 
 
 def clean(work: str) -> int:
-    """Returns how many bytes were freed."""
+    """Removes only folders that the metadata store records, and returns how many bytes were freed."""
     root, store = Path(work, outputs.PIPELINE).resolve(), os.path.join(work, outputs.METADATA)
     with locked(work):
         if not root.is_dir():
             return 0
         if not os.path.isfile(store):
-            raise ImagenormError(f"{store}: is missing, so no run can use {root} again. Remove that folder.")
+            raise ImagenormError(
+                f"{store}: is missing, so nothing says which folders in {root} a run wrote. "
+                "No run can use them again, so remove them by hand."
+            )
         with metadata.Metadata(metadata.sqlite_metadata_connection_config(store)) as connection:
-            needed = _needed(connection.store)
-        # Artifacts lie at STEP/OUTPUT/EXECUTION, and TFX's notes on each execution below STEP/.system.
-        unneeded = [path for path in root.glob("[A-Z]*/*/*") if path.parts[-3:] not in needed]
-        return sum(map(_remove, [*unneeded, root / "pushed"]))
+            unneeded = _recorded_folders(connection.store) - _needed_folders(connection.store)
+        return sum(_remove(root.joinpath(*parts)) for parts in unneeded)
 
 
-def _needed(store: Any) -> set[tuple[str, ...]]:
-    """The artifacts of the last run that ended, and of later ones that were cut short, which a run would resume.
+def _recorded_folders(store: Any) -> set[tuple[str, ...]]:
+    """Returns the folders that the store's executions wrote, by their paths below the pipeline root.
+
+    An execution that failed or was killed records no artifacts, so its folders are named from its step's outputs.
+    """
+    folders: set[tuple[str, ...]] = set()
+    for node in store.get_contexts_by_type("node"):
+        step, executions = node.name.partition(".")[2], store.get_executions_by_context(node.id)
+        events = store.get_events_by_execution_ids([execution.id for execution in executions])
+        keys = {event.path.steps[0].key for event in events if event.type == metadata_store_pb2.Event.OUTPUT}
+        executed = [item.id for item in executions if item.last_known_state != metadata_store_pb2.Execution.CACHED]
+        folders |= {BACKUP} if step == BACKUP[0] else set()
+        folders |= {(step, ".system"), *((step, key, str(number)) for key in keys for number in executed)}
+    return folders
+
+
+def _needed_folders(store: Any) -> set[tuple[str, ...]]:
+    """Returns the artifacts of the last finished run, and of later interrupted ones with their checkpoints.
 
     Each is known by the end of its path, since the folder may have been moved.
     """
@@ -42,6 +60,7 @@ def _needed(store: Any) -> set[tuple[str, ...]]:
         needed |= {Path(item.uri).parts[-3:] for item in store.get_artifacts_by_id([e.artifact_id for e in events])}
         if any(event.path.steps[0].key == "pushed_model" for event in events):
             break
+        needed.add(BACKUP)
     return needed
 
 

@@ -28,21 +28,24 @@ from tfx.proto.orchestration import driver_output_pb2
 from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder, RecordBatchToExamplesEncoder
 
 __all__ = [
-    "BeamExecutor", "Driver", "ExamplesToRecordBatchDecoder", "RecordBatchToExamplesEncoder",
+    "Driver", "ExamplesToRecordBatchDecoder", "PipelineExecutor", "RecordBatchToExamplesEncoder",
     "get_analysis_cache_entry_keys", "get_analysis_dataset_keys", "is_model_blessed", "run_kubeflow_step",
     "single_steps", "visualizations",
 ]  # fmt: skip
 
 
-class BeamExecutor(base_beam_executor.BaseBeamExecutor):
-    """TFX hands an executor its Beam pipeline through a protected method alone."""
+class PipelineExecutor(base_beam_executor.BaseBeamExecutor):
+    """A Beam executor with public access to its pipeline, which TFX hands over only through a protected method."""
 
     def new_pipeline(self) -> beam.Pipeline:
         return self._make_beam_pipeline()
 
 
 class Driver(base_driver.BaseDriver, portable_driver.BaseDriver):
-    """Only a driver runs before TFX asks its cache. Notebooks call one kind, and LocalDagRunner another."""
+    """A driver that adds execution properties, since only a driver runs before TFX consults its cache.
+
+    It has two base classes, since notebooks call one kind of driver and LocalDagRunner another.
+    """
 
     def __init__(self, metadata_handle: Any) -> None:
         base_driver.BaseDriver.__init__(self, metadata_handle)
@@ -62,7 +65,7 @@ class Driver(base_driver.BaseDriver, portable_driver.BaseDriver):
 
 
 def single_steps(pipeline: Any) -> list[tuple[str, Any]]:
-    """Each step's name and a plan of it alone, all of one run: LocalDagRunner tells nothing between steps."""
+    """Splits one run into each step's name and a plan of it alone, as LocalDagRunner reports nothing between steps."""
     plan, steps = compiler.Compiler().compile(pipeline), []
     run_id = datetime.datetime.now().isoformat()
     runtime_parameter_utils.substitute_runtime_parameter(plan, {constants.PIPELINE_RUN_ID_PARAMETER_NAME: run_id})
@@ -75,7 +78,7 @@ def single_steps(pipeline: Any) -> list[tuple[str, Any]]:
 
 
 def run_kubeflow_step(options: argparse.Namespace, beam_arguments: Sequence[str]) -> None:
-    """TFX's container entry point, called after ours has brought the call to the form that Vertex AI gives."""
+    """Calls TFX's container entry point, after ours has brought the call to the form that Vertex AI gives."""
     from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
 
     kubeflow_v2_run_executor.main((options, beam_arguments))

@@ -11,7 +11,7 @@ from imagenorm.tasks.protocol import mean_ratio
 
 
 class MeanRatio(tfma.metrics.Metric):
-    """Of a signature that gives each example a numerator and a denominator for each part."""
+    """The mean over parts of a ratio of sums, for a signature that gives each example's numerators and denominators."""
 
     def __init__(self, name: str = "mean_ratio") -> None:
         super().__init__(_computations, name=name)

@@ -1,4 +1,4 @@
-"""`create_pipeline`: from a config to ExampleGen, ImageTransform, Trainer, Evaluator and Pusher."""
+"""`create_pipeline` turns a config into ExampleGen, ImageTransform, Trainer, Evaluator and Pusher."""
 
 import json
 import logging
@@ -8,31 +8,33 @@ from collections.abc import Mapping
 from typing import Any
 
 import tensorflow_model_analysis as tfma
-from tfx.components import Evaluator, Pusher, Trainer
+from tfx.components import Pusher, Trainer
 from tfx.orchestration import metadata
 from tfx.orchestration.pipeline import Pipeline
 from tfx.proto import pusher_pb2
 from tfx.types import channel
 
-from imagenorm import __version__, files
-from imagenorm.config import SPAN, Config, as_config
+from imagenorm import files
+from imagenorm.config import Config, Evaluate, as_config
 from imagenorm.errors import ImagenormError, ImagenormWarning
-from imagenorm.sources import listed_once
-from imagenorm.sources.catalog import find_spans
+from imagenorm.export import versions
+from imagenorm.files import tree
+from imagenorm.resolve import TrainingData, resolve
+from imagenorm.targets.table import row_of
 from imagenorm.tasks import losses
-from imagenorm.tasks.inference import infer
-from imagenorm.tasks.table import row_of
 from imagenorm.tfx import beam_options, outputs
 from imagenorm.tfx.components.drift_check import ImageDriftCheck
 from imagenorm.tfx.components.drop_check import DropCheck
+from imagenorm.tfx.components.evaluator import Evaluator
 from imagenorm.tfx.components.example_gen.component import ImageExampleGen
 from imagenorm.tfx.components.transform.component import ImageTransform
 from imagenorm.usercode import UserCode
+from imagenorm.usercode.origins import own_version
 
-_log = logging.getLogger("imagenorm")
+HANDOVER = os.path.join(outputs.PIPELINE, ".resolved")  # Where a run in progress leaves its resolved data.
+BACKUP = ("Trainer", "backup")  # Below the pipeline root: the checkpoints of trainings that have not ended.
 
 
-@listed_once.sharing()
 def create_pipeline(
     config: Config | Mapping[str, Any] | files.PathLike, *, out: files.PathLike | None = None
 ) -> Pipeline:
@@ -52,60 +54,65 @@ def create_pipeline(
         >>> pipeline = create_pipeline({"data": "photos"}, out="out")
     """
     config = as_config(config)
-    catalog = listed_once.listing(config).catalog
-    _log.info("%s", infer(config, catalog))
-    for text in catalog.warnings:
-        warnings.warn(text, ImagenormWarning, stacklevel=3)
-    return local_pipeline(config.replace(out=out) if out else config, outputs.SERVING_MODEL)
+    resolved = resolve(config.replace(out=out) if out else config).for_training()
+    logging.getLogger("imagenorm").info("%s", resolved.objective)
+    for text in resolved.catalog.warnings:
+        warnings.warn(text, ImagenormWarning, stacklevel=2)
+    return local_pipeline(resolved, outputs.SERVING_MODEL)
 
 
-def local_pipeline(config: Config, push_to: str, work: str | None = None) -> Pipeline:
-    """`work` is the local folder that stands in for an `out` in a bucket."""
+def local_pipeline(resolved: TrainingData, push_to: str, work: str | None = None, *, force: bool = False) -> Pipeline:
+    """Builds the pipeline for this machine. `work` is the local folder for an `out` in a bucket."""
+    config, catalog = resolved.config, resolved.catalog
     if not config.out:
         raise ImagenormError("The pipeline needs an output folder. Pass --out, or set `out` in the config.")
-    config = with_target(config)
-    out = outputs.claim(work or config.out or "", config.data)
+    out = outputs.claim(work or config.out, catalog)
     root = os.path.join(out, outputs.PIPELINE)
     # A step for each span lets TFX's cache answer for the old ones.
-    sources = find_spans(config) if SPAN in config.data else {0: config.data}
+    readers = [example_gen(config, location, span) for span, (location, _) in catalog.span_listings.items()]
+    for reader in readers:  # This is part of the cache key, so it is set whether or not anything is handed over.
+        reader.exec_properties["handover_folder"] = os.path.join(out, HANDOVER)
     return Pipeline(
         config.name,
         root,
         components=components(
             config,
-            sources,
+            readers,
             os.path.join(out, push_to),
-            cache_dir=os.path.join(root, "analyzer_cache"),
-            # A push out of sight is not final, and the comparison is then made where no cache can answer for it.
+            cache_dir=None if force else os.path.join(root, "analyzer_cache"),
+            # A push to a hidden folder is not final, so the caller compares the models, outside TFX's cache.
             out=out if push_to == outputs.SERVING_MODEL else None,
+            backup=os.path.join(root, *BACKUP),
         ),
-        enable_cache=True,
+        enable_cache=not force,
         metadata_connection_config=metadata.sqlite_metadata_connection_config(os.path.join(out, outputs.METADATA)),
-        beam_pipeline_args=beam_options.complete(config.beam_pipeline_args),
+        beam_pipeline_args=beam_options.with_defaults(config.beam_pipeline_args),
     )
 
 
-def with_target(config: Config) -> Config:
-    """The Evaluator's metric depends on the task, so that is settled before any step runs."""
-    objective = infer(config, listed_once.listing(config).catalog)
-    settled = config.replace(**objective.keys())
-    if objective.label is None:  # Another label makes another listing.
-        listed_once.reuse(config, settled)
-    return settled
+def example_gen(config: Config, location: str, span: int = 0) -> ImageExampleGen:
+    """Builds the step that reads the config's data, or the one span of it that lies at `location`."""
+    options = {key: value for key, value in config.for_ingestion().given().items() if key != "data"}
+    if location != config.data:
+        options.pop("spans", None)
+    reader = ImageExampleGen(location, span=span, **options)
+    return reader if location == config.data else reader.with_id(f"ImageExampleGen-{span}")
 
 
 def components(
-    config: Config, sources: Mapping[int, str], push_to: str, *, cache_dir: str | None, out: str | None = ""
+    config: Config,
+    readers: list[ImageExampleGen],
+    push_to: str,
+    *,
+    cache_dir: str | None,
+    out: str | None = "",
+    backup: str | None = None,
 ) -> list[Any]:
-    """`out` is where `evaluate.max_drop` finds the last pushed model. With None, the caller applies that key."""
+    """Builds every step. `DropCheck` looks for the last pushed model in `out`, and with None is left out.
+
+    The Trainer keeps a checkpoint of each epoch in the local folder `backup`, if there is one.
+    """
     _check_keys(config)
-    options = {key: value for key, value in config.for_ingestion().given().items() if key != "data"}
-    if SPAN not in next(iter(sources.values())):
-        options.pop("spans", None)
-    readers = [ImageExampleGen(source, span=span, **options) for span, source in sources.items()]
-    for span, reader in zip(sources, readers, strict=True):
-        if sources[span] != config.data:
-            reader.with_id(f"ImageExampleGen-{span}")
     channels = [reader.outputs["examples"] for reader in readers]
     examples = channel.union(channels) if len(channels) > 1 else channels[0]
 
@@ -118,37 +125,51 @@ def components(
         preprocessing_fn=config.preprocessing_fn,
         cache_dir=cache_dir,
         disable_analyzer_cache=cache_dir is None,
+        materialize=False,
+        disable_statistics=True,
     )
-    model = config.train.model
+    code, function = config.train.code
+    # Only the folder is in the cache key. With its newest version there, each push would cause another training.
+    pushed = os.path.join(files.absolute(config.out), outputs.SERVING_MODEL) if config.out else None
     trainer = Trainer(
-        run_fn="imagenorm.tfx.training.run_fn",
+        run_fn="imagenorm.train.trainer.run_fn",
         examples=examples,
         transform_graph=transform.outputs["transform_graph"],
         custom_config={
-            "train": config.train.replace(model=None).given(),
-            "code": UserCode.find(model, "build_model").to_json() if model else None,
-            "version": __version__,
+            "train": config.train.replace(model=None, run_fn=None).given(),
+            "code": UserCode.find(code, function).to_json() if code else None,
+            "is_own_loop": bool(config.train.run_fn),
+            "pushed": pushed if config.train.warm_start else None,
+            "backup": backup,
+            "version": own_version(),
         },
     )
     evaluator = Evaluator(examples=examples, model=trainer.outputs["model"], eval_config=_eval_config(config))
     checks = [evaluator]
     if config.drift is not None:
         checks.append(ImageDriftCheck(examples, evaluator.outputs["blessing"], **config.drift.given()))
-    if config.evaluate.max_drop is not None and out is not None:
-        limits = {"max_drop": config.evaluate.max_drop, "batch_size": config.train.batch_size}
-        checks.append(DropCheck(examples, trainer, checks[-1].outputs["blessing"], out, **limits))
+    if out is not None:
+        last_pushed = versions.newest(os.path.join(out, outputs.SERVING_MODEL)) if out else None
+        drop_check = DropCheck(
+            examples=examples,
+            model=trainer.outputs["model"],
+            model_run=trainer.outputs["model_run"],
+            model_blessing=checks[-1].outputs["blessing"],
+            output=out,
+            options=json.dumps({"batch_size": config.train.batch_size, "max_drop": config.evaluate.max_drop}),
+            last_pushed=tree.digest_of_stamps(last_pushed) if last_pushed else "none",
+        )
+        checks.append(drop_check)
     pusher = Pusher(
         model=trainer.outputs["model"],
         model_blessing=checks[-1].outputs["blessing"],
-        push_destination=pusher_pb2.PushDestination(
-            filesystem=pusher_pb2.PushDestination.Filesystem(base_directory=push_to)
-        ),
+        push_destination=pusher_pb2.PushDestination(filesystem={"base_directory": push_to}),
     )
     return [*readers, transform, trainer, *checks, pusher]
 
 
 def _check_keys(config: Config) -> None:
-    """Before any step runs."""
+    """Refuses the keys that cannot apply to the task, before any step runs."""
     row = row_of(config.task or "")
     if config.train.loss:
         losses.named(config.train.loss)
@@ -156,22 +177,26 @@ def _check_keys(config: Config) -> None:
         "evaluate.max_error": row.higher_is_better and config.evaluate.max_error,
         "evaluate.min_accuracy": not row.higher_is_better and config.evaluate.min_accuracy,
         "train.ignore_index": row.load().ignore is None and config.train.ignore_index is not None,
+        "train.class_weights": not row.load().takes_class_weights and config.train.class_weights,
     }
     for key in filter(unused.get, unused):
-        warnings.warn(
-            f"{key} is not used by the task {config.task}, whose figure is {row.metric.replace('_', ' ')}. Remove it.",
-            ImagenormWarning,
-            stacklevel=2,
+        raise ImagenormError(
+            f"{key} cannot apply to the task {config.task}, whose figure is {row.metric.replace('_', ' ')}. Remove it."
         )
+
+
+def gate(options: Evaluate, *, higher_is_better: bool) -> tfma.MetricThreshold:
+    """Returns the threshold that the Evaluator holds a model's figure to."""
+    bound = {"upper_bound": {"value": options.max_error or 1e300}}
+    if higher_is_better:
+        bound = {"lower_bound": {"value": options.min_accuracy - 1e-12}}  # So that an equal score passes.
+    return tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(**bound))
 
 
 def _eval_config(config: Config) -> tfma.EvalConfig:
     row = row_of(config.task or "")
-    spec, bound = row.load().evaluator, {"upper_bound": {"value": config.evaluate.max_error or 1e300}}
-    if row.higher_is_better:
-        bound = {"lower_bound": {"value": config.evaluate.min_accuracy - 1e-12}}
+    spec, threshold = row.load().evaluator, gate(config.evaluate, higher_is_better=row.higher_is_better)
     model = tfma.ModelSpec(**spec.model, model_type="tf_generic")
-    threshold = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(**bound))
     metrics = [
         tfma.MetricConfig(**spec.metric, config=json.dumps({"name": row.metric, **spec.options}), threshold=threshold),
         tfma.MetricConfig(class_name="ExampleCount"),

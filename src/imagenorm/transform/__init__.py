@@ -1,4 +1,4 @@
-"""The tf.Transform way in: `normalize` for a `preprocessing_fn`, and the Beam transform beneath it."""
+"""The tf.Transform entry point: `normalize` for a `preprocessing_fn`, and the Beam transform beneath it."""
 
 import importlib.util
 

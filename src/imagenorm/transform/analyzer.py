@@ -1,7 +1,6 @@
-"""The cacheable tf.Transform analyzer: a tensor in, its parameters out, as constants of the graph."""
+"""The cacheable tf.Transform analyzer, which fits a step and puts its constants into the graph."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -11,17 +10,20 @@ import tensorflow_transform as tft
 
 from imagenorm.core import layout as layouts
 from imagenorm.core import storage
-from imagenorm.core.fitted import Fitted
 from imagenorm.core.masked import Masked
-from imagenorm.core.parameters import GroupTable, Parameters
-from imagenorm.core.plan import FeaturePlan, Measurement
+from imagenorm.core.namespace import NUMPY
 from imagenorm.errors import ImagenormError
+from imagenorm.fitting import totals
+from imagenorm.fitting.applying import GroupTable
+from imagenorm.fitting.fitted import FittedStep
+from imagenorm.fitting.plan import Measurement, StepPlan
 from imagenorm.graph import tracing
-from imagenorm.transform.combine import MeasureBundles, MergeTotals, Step
+from imagenorm.steps.protocol import Constants
+from imagenorm.transform.combine import AnalyzerStage, MeasureBundles, MergeTotals
 
 
-class Measured(NamedTuple):
-    """Recorded while the Beam pipeline is built, so that a component can store the statistics too."""
+class AnalyzerTotal(NamedTuple):
+    """An analyzer's statistics, recorded while the Beam pipeline is built so that a component can store them too."""
 
     key: str
     total: beam.PCollection  # One element, for `storage.from_bytes`.
@@ -38,61 +40,63 @@ class _BytesCoder(tft.experimental.PTransformAnalyzerCacheCoder):
         return "BytesCoder"
 
 
-class _Fit(Step):
-    def __init__(self, measurement: Measurement, feature: FeaturePlan, key: str) -> None:
+class _Fit(AnalyzerStage):
+    def __init__(self, measurement: Measurement, step: StepPlan, key: str) -> None:
         super().__init__(measurement)
-        self._feature, self._key = feature, key
+        self._step, self._key = step, key
 
     def expand(self, total: beam.PCollection) -> beam.PCollection:
-        tracing.record(Measured(self._key, total))
-        return total | beam.Map(_fit_and_pack, self._feature)
+        tracing.record(AnalyzerTotal(self._key, total))
+        return total | beam.Map(_fit_and_pack, self._step)
 
 
-def _fit_and_pack(total: bytes, feature: FeaturePlan) -> np.ndarray:
-    """A cacheable analyzer has exactly one output. With groups it is text: the numbers' bytes, then the names."""
+def _fit_and_pack(total: bytes, step: StepPlan) -> np.ndarray:
+    """Fits the constants and packs them into one array, since a cacheable analyzer has exactly one output.
+
+    Its rows are their real and their imaginary parts. With groups, it holds strings instead: the bytes of the
+    numbers, and then the groups' names.
+    """
     if not total:
-        raise ImagenormError(f"{feature.name}: the split to analyse is empty. Check the data and its splits.")
-    statistics = storage.from_bytes(total)
-    fitted = Fitted.of(feature, [statistics])
+        raise ImagenormError(f"{step.name}: the split to analyse is empty. Check the data and its splits.")
+    fitted = FittedStep.of(step, [storage.from_bytes(total)])
 
-    def row(found: Any) -> np.ndarray:
-        flat = np.concatenate([np.ravel(part) for part in found if part is not None])
-        return np.stack([flat.real, flat.imag] if statistics.is_complex else [flat]).astype("<f8")
+    def pack(constants: Constants) -> np.ndarray:
+        flat = np.concatenate([[0], *map(np.ravel, constants.values())])  # An output cannot be empty.
+        return np.stack([flat.real, flat.imag]).astype("<f8")
 
-    if feature.by is None:
-        return row(fitted.parameters)
-    numbers = np.stack([row(found) for found in (*fitted.groups.values(), fitted.parameters)])
+    if step.by is None:
+        return pack(fitted.constants)
+    numbers = np.stack([pack(group) for group in (*fitted.groups.values(), fitted.constants)])
     return np.array([numbers.tobytes(), *(name.encode() for name in fitted.groups)], object)
 
 
 def analyze(
-    feature: FeaturePlan, measurement: Measurement, values: Masked, groups: tf.Tensor | None
-) -> tuple[Parameters | GroupTable, str]:
-    """`values` are as `apply.measured` gives them. Also returns the key under which the statistics are recorded."""
-    spec, is_complex = feature.spec, values.pixels.dtype.is_complex
-    cells: Any = layouts.cell_shape(tuple(values.pixels.shape), feature.source_layout, spec.per)
+    step: StepPlan, measurement: Measurement, values: Masked, groups: tf.Tensor | None
+) -> tuple[Constants | GroupTable, tf.Tensor, str]:
+    """Fits a step to `values`. Returns its constants, the analyzer's output, and the key of the recorded statistics."""
+    cells: Any = layouts.cell_shape(tuple(values.pixels.shape), measurement.settings.layout, step.spec.per)
     if None in cells:
         raise ImagenormError(
-            f"{feature.name}: shape {values.pixels.shape} leaves the shape of the statistics open. "
+            f"{step.name}: shape {values.pixels.shape} leaves the shape of the statistics open. "
             "Give decode a size, or use tf.ensure_shape."
         )
-    cells = () if spec.given_channels == 1 else cells
-    shapes = [cells, (math.prod(cells),) * 2 if spec.mixes_channels else cells, *([cells, cells] if spec.clip else [])]
-    sizes = [math.prod(shape) for shape in shapes]
-    row = [1 + is_complex, sum(sizes)]
-    measurement = dataclasses.replace(measurement, mask=None, complex_pairs=False)  # The graph has seen to both.
+    blank = totals.BlankTotals(cells, "complex128" if values.pixels.dtype.is_complex else "float64")
+    examples = {name: np.asarray(constant) for name, constant in totals.fit(NUMPY, step.spec, blank).items()}
+    sizes = [1, *(example.size for example in examples.values())]
+    shape, rows = [2, sum(sizes)], [] if groups is None else [-1]
+    measurement = dataclasses.replace(measurement, mask=None, complex_pairs=False)  # The graph has applied both.
     with tf.compat.v1.name_scope(None, "imagenorm") as key:
-        steps = MeasureBundles(measurement), MergeTotals(measurement), _Fit(measurement, feature, key), _BytesCoder()
+        stages = MeasureBundles(measurement), MergeTotals(measurement), _Fit(measurement, step, key), _BytesCoder()
         (packed,) = tft.experimental.ptransform_analyzer(
             [part for part in (*values, groups) if part is not None],
-            tft.experimental.CacheablePTransformAnalyzer(*steps),
+            tft.experimental.CacheablePTransformAnalyzer(*stages),
             [tf.float64 if groups is None else tf.string],
-            [row if groups is None else [None]],
+            [shape if groups is None else [None]],
         )
-        numbers = packed if groups is None else tf.reshape(tf.io.decode_raw(packed[0], tf.float64), [-1, *row])
-        flat = tf.complex(*tf.unstack(numbers, axis=-2)) if is_complex else tf.squeeze(numbers, -2)
-        rows = [] if groups is None else [-1]
-        parts = [tf.reshape(part, [*rows, *s]) for part, s in zip(tf.split(flat, sizes, -1), shapes, strict=True)]
-    complex_parts = 2 if spec.mixes_channels else 1
-    found = Parameters(*parts[:complex_parts], *map(tf.math.real, parts[complex_parts:]))
-    return found if groups is None else GroupTable(packed[1:], found), key
+        numbers = packed if groups is None else tf.reshape(tf.io.decode_raw(packed[0], tf.float64), [-1, *shape])
+        constants = {}
+        for (name, example), part in zip(examples.items(), tf.split(numbers, sizes, -1)[1:], strict=True):
+            real, imaginary = tf.unstack(part, axis=-2)
+            flat = tf.complex(real, imaginary) if np.iscomplexobj(example) else real
+            constants[name] = tf.reshape(flat, [*rows, *example.shape])
+    return constants if groups is None else GroupTable(packed[1:], constants), packed, key

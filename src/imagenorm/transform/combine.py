@@ -11,16 +11,17 @@ from apache_beam.transforms.window import GlobalWindows
 from imagenorm.core import kernel, storage
 from imagenorm.core.accumulator import named
 from imagenorm.core.masked import Masked
-from imagenorm.core.options import Normalize, Per
-from imagenorm.core.plan import FeaturePlan, Measurement
+from imagenorm.core.spec import Per
 from imagenorm.core.statistics import Statistics
+from imagenorm.fitting.plan import FeaturePlan, Measurement
 from imagenorm.measure.engine import Engine
+from imagenorm.steps.normalize import Normalize
 
 _FANOUT = 16
 
 
 class StatisticsCoder(beam.coders.Coder):
-    """None, the total of no data, is no bytes."""
+    """A Beam coder for `Statistics`. It encodes None, the total of no data, as empty bytes."""
 
     def encode(self, value: Statistics | None) -> bytes:
         return b"" if value is None else storage.to_bytes(value)
@@ -30,7 +31,7 @@ class StatisticsCoder(beam.coders.Coder):
 
 
 class _MeasureBundle(beam.DoFn):
-    """An element holds the pixels, then the mask if there is one, then the groups' names if they are kept apart."""
+    """Measures a bundle whose elements hold the pixels, then the mask if there is one, then group names with `by`."""
 
     def __init__(self, measurement: Measurement) -> None:
         self._measurement = measurement
@@ -50,7 +51,7 @@ class _MeasureBundle(beam.DoFn):
 
 class _Merge(beam.CombineFn):
     def __init__(self, measurement: Measurement) -> None:
-        self._name, self._how = measurement.name, measurement.how
+        self._name, self._settings = measurement.name, measurement.settings
 
     def create_accumulator(self) -> None:
         return None
@@ -62,7 +63,7 @@ class _Merge(beam.CombineFn):
         total = None
         with named(self._name):
             for part in filter(None, accumulators):
-                total = kernel.accumulate(total, part, self._how)
+                total = kernel.accumulate(total, part, self._settings)
         return total
 
     def extract_output(self, accumulator: Statistics | None) -> bytes:
@@ -72,8 +73,8 @@ class _Merge(beam.CombineFn):
         return StatisticsCoder()
 
 
-class Step(beam.PTransform):
-    """tf.Transform keys its cache by the text of a transform, so that holds the options and nothing else."""
+class AnalyzerStage(beam.PTransform):
+    """A stage of the analyzer. tf.Transform keys its cache by a stage's repr, so that holds the options and no more."""
 
     VERSION = 2  # Raise it when the same pixels would give other totals.
 
@@ -85,18 +86,18 @@ class Step(beam.PTransform):
         return type(self).__name__
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.VERSION}, {self.measurement.how}, {bool(self.measurement.by)})"
+        return f"{type(self).__name__}({self.VERSION}, {self.measurement.settings}, {bool(self.measurement.by)})"
 
     __str__ = __repr__
 
 
-class MeasureBundles(Step):
+class MeasureBundles(AnalyzerStage):
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         return batches | beam.ParDo(_MeasureBundle(self.measurement)).with_output_types(bytes)
 
 
-class MergeTotals(Step):
-    """Gives no bytes if there was no data; without `or_empty`, nothing."""
+class MergeTotals(AnalyzerStage):
+    """Merges the bundles' totals into one. With no data it gives empty bytes or, without `or_empty`, no element."""
 
     def __init__(self, measurement: Measurement, *, or_empty: bool = True) -> None:
         super().__init__(measurement)
@@ -127,7 +128,7 @@ class ComputeStatistics(beam.PTransform):
     def __init__(self, *, per: Per = "channel", layout: str = "HWC", nodata: float | None = None) -> None:
         super().__init__()
         spec = Normalize(per=per, layout=layout, nodata=nodata)
-        self._measurement = FeaturePlan((), spec, spec.layout or "", (), None, spec.layout or "").first_pass()
+        self._measurement = FeaturePlan.lone((), spec, spec.layout or "").steps[0].first_pass()
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         total = batches | MeasureBundles(self._measurement) | MergeTotals(self._measurement, or_empty=False)

@@ -1,30 +1,38 @@
 """`normalize`, for use inside a `preprocessing_fn`."""
 
 import dataclasses
-import warnings
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from imagenorm.core import structure
 from imagenorm.core.masked import Masked
-from imagenorm.core.options import Normalize
-from imagenorm.core.parameters import GroupTable, Parameters
-from imagenorm.core.plan import FeaturePlan, Leaf, plan
-from imagenorm.errors import ImagenormError, ImagenormWarning
+from imagenorm.errors import ImagenormError
+from imagenorm.fitting import applying
+from imagenorm.fitting.applying import GroupTable, Inputs
+from imagenorm.fitting.fitted import FittedStep
+from imagenorm.fitting.plan import FeaturePlan, Leaf, StepPlan, plan
 from imagenorm.graph import apply, tracing
 from imagenorm.graph.decode import with_its_mask
+from imagenorm.pixels.namespace_graph import TENSORFLOW
+from imagenorm.steps.chain import parse, refuse_if_unservable
+from imagenorm.steps.normalize import Normalize
+from imagenorm.steps.protocol import Constants
 from imagenorm.transform.analyzer import analyze
 
-Constants = Parameters | GroupTable
+
+class _Analysis(NamedTuple):
+    constants: Constants | GroupTable
+    output: tf.Tensor | None = None  # Of the first pass.
+    keys: tuple[str, ...] = ()  # Of the analyzers of its passes.
 
 
 class NormalizeCall(NamedTuple):
     feature: FeaturePlan
-    is_named: bool
+    is_named: bool  # Whether the caller named it. Otherwise `trace` chooses a name.
     pixels: Any
     result: Any
-    passes: list[str]  # The keys of its analyzers.
+    passes: list[tuple[str, ...]]  # For each of its measured steps, the keys of its analyzers.
 
 
 def normalize(
@@ -34,7 +42,7 @@ def normalize(
 
     Args:
         x: A tensor, or a dict of tensors. Pixels that come straight from `decode` bring their mask.
-        spec: A `Normalize`. For a dict, a dict of them, whose `like`, `mask` and `by` name keys of `x`.
+        spec: A `Normalize` or a `Chain`. For a dict, a dict of them, whose `like`, `mask` and `by` name keys of `x`.
         mask: For a tensor, where its pixels count.
         name: For a tensor, the name under which its statistics are stored.
 
@@ -53,66 +61,84 @@ def normalize(
         raise ImagenormError("transform.normalize works only inside a preprocessing_fn. Elsewhere, use imagenorm.fit.")
     spec = Normalize() if spec is None else spec
     if not (tf.is_tensor(x) or isinstance(x, Masked)):
-        return _normalize_all(x, spec, is_named=True)
+        return normalize_all(x, spec)
     key, tensors = name or "image", {}
     if mask is not None:
-        tensors, spec = {f"{key} mask": mask}, spec.replace(mask=f"{key} mask")
-    return _normalize_all({key: x, **tensors}, {key: spec}, is_named=name is not None)[key]
+        tensors, spec = {f"{key} mask": mask}, parse(spec).replace(mask=f"{key} mask")
+    return normalize_all({key: x, **tensors}, {key: spec}, is_named=name is not None)[key]
 
 
-def _normalize_all(element: Any, specs: Any, *, is_named: bool) -> Any:
-    given = structure.flatten(element)
-    tensors = {path: with_its_mask(tensor) for path, tensor in given.items()}
-    results = {}
-    analyzed: dict[Any, tuple[Constants, list[str]]] = {}
+def normalize_all(element: Any, specs: Any, *, is_named: bool = True, in_patches: bool = False) -> Any:
+    """Returns the element with each planned feature normalized, and records each for `trace`."""
+    leaves = structure.flatten(element)
+    tensors = {path: with_its_mask(tensor) for path, tensor in leaves.items()}
+    results, analyses = {}, dict[Any, _Analysis]()
+
+    def analysis_of(step: StepPlan, inputs: Inputs) -> _Analysis:
+        if _analyzer_key(step) not in analyses:
+            analyses[_analyzer_key(step)] = _analyze(step, inputs)
+        return analyses[_analyzer_key(step)]
+
+    def constants_of(step: StepPlan, inputs: Inputs) -> Constants | GroupTable:
+        if step.position == 0:
+            analysis_of(step.feature.input_step, inputs)
+        return analysis_of(step, inputs).constants
+
     for feature in plan(specs, {path: Leaf.of(tensor) for path, tensor in tensors.items()}):
-        feature.spec.refuse_if_unservable(feature.name)
-        _warn_of_a_lost_mask(feature, tensors[feature.source])
-        constants: Constants
-        if feature.spec.over == "image":
-            constants, passes = apply.local_parameters(feature, tensors), list[str]()
-        else:
-            # A feature that borrows, with no option of its own, shares its lender's analyzer.
-            key = (feature.source, repr(feature.spec.replace(like=None, layout=feature.source_layout)))
-            constants, passes = analyzed[key] = analyzed.get(key) or _analyze(feature, tensors)
-        results[feature.path] = apply.apply(feature, tensors, constants)
-        pixels = Masked.of(tensors[feature.path]).pixels
-        tracing.record(NormalizeCall(feature, is_named, pixels, results[feature.path], passes))
-    return structure.rebuild(element, given | results)
+        feature = feature.for_patches() if in_patches else feature
+        refuse_if_unservable(feature.name, feature.spec)
+        _refuse_a_lost_mask(feature, tensors[feature.source])
+        result, _ = apply.apply_steps(feature, tensors, constants_of)
+        if feature.input_step != feature.steps[0]:
+            # tf.Transform runs no analyzer that nothing depends on, and the input's statistics are to be stored.
+            with tf.control_dependencies([analyses[_analyzer_key(feature.input_step)].output]):
+                result = tf.identity(result)
+        results[feature.path], pixels = result, Masked.of(tensors[feature.path]).pixels
+        passes = [analyses[_analyzer_key(step)].keys for step in feature.measured_steps]
+        tracing.record(NormalizeCall(feature, is_named, pixels, result, passes))
+    return structure.rebuild(element, leaves | results)
 
 
-def _warn_of_a_lost_mask(feature: FeaturePlan, pixels: Any) -> None:
+def _analyzer_key(step: StepPlan) -> Any:
+    """Returns what tells steps apart. A feature with `like` and no other option shares its source's analyzers."""
+    feature = step.feature
+    options = feature.spec.replace(like=None, layout=feature.source_layout)
+    steps = tuple((type(part), repr(part.model_dump())) for part in options.steps)
+    return feature.source, step.position, step == feature.input_step, steps
+
+
+def _refuse_a_lost_mask(feature: FeaturePlan, pixels: Any) -> None:
     if feature.masked or feature.mask:
         return
     if any(isinstance(with_its_mask(op.outputs[0]), Masked) for op in tracing.ancestors(pixels) if op.outputs):
-        warnings.warn(
+        raise ImagenormError(
             f"{feature.name}: its pixels were changed after decode, which loses their mask, so padded, transparent or "
-            "missing pixels count. Get it with return_mask=True, change it alike, and pass it as `mask`.",
-            ImagenormWarning,
-            stacklevel=4,
+            "missing pixels would count. Get it with return_mask=True, change it alike, and pass it as `mask`."
         )
 
 
-def _analyze(feature: FeaturePlan, tensors: apply.Tensors) -> tuple[Constants, list[str]]:
-    values = apply.measured(feature, tensors)
-    groups = None if feature.by is None else apply.group_keys(feature, tensors)
-    first, key = analyze(feature, feature.first_pass(), values, groups)
-    again = feature.second_passes(values.pixels.dtype.as_numpy_dtype)
-    if not again:
-        return first, [key]
-    unclipped = dataclasses.replace(feature, spec=feature.spec.replace(clip=None))
-    bounds = first if isinstance(first, Parameters) else _pooled(first)
-    pooled, pooled_key = analyze(
-        dataclasses.replace(unclipped, by=None), again[0], apply.clipped(feature, tensors, bounds), None
+def _analyze(step: StepPlan, inputs: Inputs) -> _Analysis:
+    """Runs a step's first pass and any second passes."""
+    if not step.is_measured:
+        return _Analysis(FittedStep.of(step, ()).constants)
+    values = applying.measured(TENSORFLOW, step, inputs)
+    groups = None if step.by is None else inputs[step.by]
+    first, output, key = analyze(step, step.first_pass(), values, groups)
+    second_passes = step.second_passes(values.pixels.dtype.as_numpy_dtype)
+    if not second_passes:
+        return _Analysis(first, output, (key,))
+    bounds = {name: column[-1] for name, column in first.rows.items()} if isinstance(first, GroupTable) else first
+    unclipped = dataclasses.replace(step, spec=step.spec.replace(clip=None))
+    ungrouped = dataclasses.replace(step, spec=step.spec.replace(clip=None, by=None))
+    pooled, _, pooled_key = analyze(
+        ungrouped, second_passes[0], applying.clipped(TENSORFLOW, step, inputs, bounds), groups=None
     )
-    assert isinstance(pooled, Parameters)
-    if isinstance(first, Parameters):
-        return first._replace(offset=pooled.offset, scale=pooled.scale), [key, pooled_key]
-    each, groups_key = analyze(unclipped, again[1], apply.clipped(feature, tensors, first), groups)
-    assert isinstance(each, GroupTable)
-    offset, scale = (tf.concat([rows[:-1], last[None]], 0) for rows, last in zip(each.rows[:2], pooled, strict=False))
-    return first._replace(rows=first.rows._replace(offset=offset, scale=scale)), [key, pooled_key, groups_key]
-
-
-def _pooled(table: GroupTable) -> Parameters:
-    return Parameters(*(column[-1] for column in table.rows))
+    assert not isinstance(pooled, GroupTable)
+    if not isinstance(first, GroupTable):
+        return _Analysis({**first, **pooled}, output, (key, pooled_key))
+    by_group, _, groups_key = analyze(
+        unclipped, second_passes[1], applying.clipped(TENSORFLOW, step, inputs, first), groups
+    )
+    assert isinstance(by_group, GroupTable)
+    rows = {name: tf.concat([by_group.rows[name][:-1], last[None]], 0) for name, last in pooled.items()}
+    return _Analysis(GroupTable(first.names, {**first.rows, **rows}), output, (key, pooled_key, groups_key))

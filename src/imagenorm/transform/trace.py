@@ -8,8 +8,8 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from imagenorm.core.options import Image
-from imagenorm.core.plan import FeaturePlan
 from imagenorm.errors import ImagenormError
+from imagenorm.fitting.plan import FeaturePlan
 from imagenorm.graph import tracing
 from imagenorm.graph.decode import DecodeCall
 from imagenorm.transform.mapper import NormalizeCall
@@ -21,15 +21,29 @@ _UNKNOWN_SIZE_BYTES = 12 << 20  # A photograph of four megapixels.
 class Trace:
     images: dict[str, Image]  # By input key.
     needs: dict[str, list[str]]  # The input keys of each output.
-    features: list[tuple[FeaturePlan, list[str]]]  # With the keys of their analyzers.
-    direct: list[str]  # Outputs that are an image, decoded and at most normalized: those can be inverted.
-    decoded_bytes: int  # Of one example.
+    features: list[tuple[FeaturePlan, list[tuple[str, ...]]]]  # With the analyzers' keys of each measured step.
+    direct: list[str]  # Outputs that are an image, decoded and at most normalized once: those can be inverted.
+    fitted_as: dict[str, str]  # For each direct output, the feature that normalizes it.
+    on_decoded: list[str]  # The features that get pixels as they are decoded.
+    changed: list[str]  # Outputs that are neither direct nor an input as it came.
+    decoded_bytes: int  # The size of one example's decoded images.
+    analyzed: tuple[str, ...] = ()  # The input keys that any analyzer reads, tf.Transform's own too.
+
+    @property
+    def reads_twice(self) -> bool:
+        """Whether an analyzer waits for the result of another."""
+        return any(
+            sum(len(keys) for step, keys in zip(feature.measured_steps, passes, strict=True) if step in feature.steps)
+            > 1
+            for feature, passes in self.features
+        )
 
 
 def trace(preprocessing_fn: Callable[..., Any], specs: Mapping[str, tf.TypeSpec]) -> Trace:
-    found = []
+    """Traces the function once on inputs of these specs, without data, and returns what it does."""
+    traces = []
 
-    def observed(inputs: Mapping[str, Any]) -> Any:
+    def record_calls(inputs: Mapping[str, Any]) -> Any:
         keys = {
             part.op: key for key, value in inputs.items() for part in tf.nest.flatten(value, expand_composites=True)
         }
@@ -42,20 +56,28 @@ def trace(preprocessing_fn: Callable[..., Any], specs: Mapping[str, tf.TypeSpec]
                 ) from error
         if not isinstance(outputs, dict) or not outputs:
             raise ImagenormError(f"preprocessing_fn returned {outputs!r:.80}. Return a dict of tensors.")
-        found.append(_describe(keys, calls, outputs))
+        traces.append(_build_trace(keys, calls, inputs, outputs))
         return outputs
 
-    tft.get_analyze_input_columns(observed, specs)
-    return found[0]
+    analyzed = tft.get_analyze_input_columns(record_calls, specs)
+    return dataclasses.replace(traces[0], analyzed=tuple(analyzed))
 
 
-def _describe(keys: Mapping[tf.Operation, str], calls: list[Any], outputs: Mapping[str, Any]) -> Trace:
+def _build_trace(
+    keys: Mapping[tf.Operation, str], calls: list[Any], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+) -> Trace:
+    """Sums up the recorded `decode` and `normalize` calls. `keys` maps each input's operation to its key."""
+
     def needs(value: Any) -> list[str]:
         return sorted({keys[op] for op in tracing.ancestors(value) if op in keys})
 
     decodes = [call for call in calls if isinstance(call, DecodeCall)]
-    plain = [call.pixels for call in decodes]
-    features: dict[str, tuple[FeaturePlan, list[str]]] = {}
+
+    def is_decoded(value: Any) -> bool:
+        return any(tracing.is_copy(value, call.pixels) for call in decodes)
+
+    on_decoded, fitted_as = [], dict[str, str]()
+    features: dict[str, tuple[FeaturePlan, list[tuple[str, ...]]]] = {}
     for call in calls:
         if isinstance(call, NormalizeCall):
             feature = call.feature
@@ -70,29 +92,26 @@ def _describe(keys: Mapping[tf.Operation, str], calls: list[Any], outputs: Mappi
                     f"preprocessing_fn normalizes two tensors as {feature.name!r}. Give each its own name."
                 )
             features[feature.name] = feature, call.passes
-            if any(call.pixels is pixels for pixels in plain):
-                plain.append(call.result)
+            if is_decoded(call.pixels):
+                on_decoded.append(feature.name)
+                fitted_as |= {key: feature.name for key, x in outputs.items() if tracing.is_copy(x, call.result)}
+    direct = [key for key, value in outputs.items() if key in fitted_as or is_decoded(value)]
 
-    def is_direct(value: Any) -> bool:
-        while (
-            tf.is_tensor(value)
-            and hasattr(value, "op")
-            and value.op.type == "Cast"
-            and not any(value is p for p in plain)
-        ):
-            value = value.op.inputs[0]
-        return any(value is pixels for pixels in plain)
-
-    # Where no image has a known size, the user decodes on their own.
+    # With no call of `decode`, the user's function decodes the images itself, so their size is a guess.
     sizes = [call.pixels.shape[1:].num_elements() for call in decodes]
     decoded_bytes = sum(
         size * call.pixels.dtype.size if size else _UNKNOWN_SIZE_BYTES
         for size, call in zip(sizes, decodes, strict=True)
     )
     return Trace(
-        {key: call.image for call in reversed(decodes) for key in needs(call.stored)},
-        {key: needs(value) for key, value in outputs.items()},
-        list(features.values()),
-        [key for key, value in outputs.items() if is_direct(value)],
-        decoded_bytes or _UNKNOWN_SIZE_BYTES // 8,
+        images={key: call.image for call in reversed(decodes) for key in needs(call.stored)},
+        needs={key: needs(value) for key, value in outputs.items()},
+        features=list(features.values()),
+        direct=direct,
+        fitted_as=fitted_as,
+        on_decoded=on_decoded,
+        changed=[
+            key for key, value in outputs.items() if key not in direct and not any(value is x for x in inputs.values())
+        ],
+        decoded_bytes=decoded_bytes or _UNKNOWN_SIZE_BYTES // 8,
     )

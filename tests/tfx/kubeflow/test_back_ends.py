@@ -15,6 +15,7 @@ from imagenorm import ImagenormError
 from imagenorm.tfx.kubeflow import entry
 
 REMOTE = ["--runner=DataflowRunner", "--sdk_container_image=ours:1"]
+VERTEX = {"platform": "vertex"}
 
 
 def compiling(folder, **keys):
@@ -29,6 +30,28 @@ def compiling(folder, **keys):
         ({"kubeflow": {"platform": "open-source"}, "beam_pipeline_args": REMOTE}, "the pod's own disk"),
         ({"kubeflow": {"volume": "a:/data"}, "beam_pipeline_args": REMOTE}, "the pod's own disk"),
         ({"data": "/data/$(HOME)"}, "would rewrite"),
+        *(
+            ({"kubeflow": keys}, message)
+            for keys, message in [
+                ({**VERTEX, "cpu": 97}, "kubeflow.cpu: is 97, and Vertex AI gives a step at most 96"),
+                ({**VERTEX, "steps": {"Trainer": {"memory_gb": 625}}}, "kubeflow.steps.Trainer.memory_gb: is 625"),
+                ({**VERTEX, "steps": {"Trainer": {"tolerations": [{"key": "a"}]}}}, "Trainer.tolerations: Vertex AI"),
+                ({**VERTEX, "node_selector": {"pool": "a"}}, "kubeflow.node_selector: Vertex AI"),
+                ({**VERTEX, "accelerator": "nvidia.com/gpu"}, "Write it like NVIDIA_TESLA_T4."),
+                ({**VERTEX, "pipeline_root": "s3://bucket"}, "Give a gs:// folder"),
+                ({"volume": "a:/data", "accelerator": "NVIDIA_TESLA_T4"}, "Write it like nvidia.com/gpu."),
+                ({"accelerator_count": 2}, "no accelerator to count"),
+                ({"steps": {"trainer": {}}}, "Did you mean 'Trainer'?"),
+                ({"steps": {"Trainer": {"gpus": 1}}}, "unknown key 'gpus'"),
+                ({"env": {"DB_PASSWORD": "hunter2"}}, "kubeflow.env.DB_PASSWORD: holds a credential"),
+                ({"env": {"A": "{{$}}"}}, "for a placeholder"),
+                ({"env": {"A": "b"}, "secrets": {"A": "store/key"}}, "secrets too"),
+                ({"node_selector": {"pool": "two words"}}, "node_selector"),
+                ({"tolerations": [{"value": "a"}]}, "names no taint"),
+                ({"tolerations": [{"operator": "Exists", "value": "a"}]}, "matches any value"),
+                ({"tolerations": [{"key": "a", "toleration_seconds": 5}]}, "only to the effect NoExecute"),
+            ]
+        ),
     ],
 )
 def test_refused_when_compiling(keys, message, tmp_path):
@@ -37,7 +60,9 @@ def test_refused_when_compiling(keys, message, tmp_path):
 
 
 def test_vertex_gets_one_document_and_a_volume_is_warned_of(tmp_path):
-    done = cli(*compiling(tmp_path, kubeflow={"platform": "vertex"}, beam_pipeline_args=REMOTE))
+    most = {"cpu": 96, "memory_gb": 624, "accelerator": "NVIDIA_TESLA_T4", "retries": 1, "pipeline_root": "gs://a/b"}
+    most["env"] = {"TOKENIZERS_PARALLELISM": 0}
+    done = cli(*compiling(tmp_path, kubeflow=VERTEX | most, beam_pipeline_args=REMOTE))
     assert done.returncode == 0 and "warning" not in done.stderr
     first = yaml.safe_load((tmp_path / "ir.yaml").read_text())["root"]["dag"]["tasks"]["ImageExampleGen"]
     assert first["inputs"]["parameters"]["output"] == {"componentInputParameter": "output"}

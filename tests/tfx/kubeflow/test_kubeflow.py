@@ -1,11 +1,17 @@
 """Compiling for Kubeflow, and running what was compiled."""
 
+import contextlib
+import ctypes
 import http.server
+import io
 import json
+import os
 import runpy
 import shutil
+import struct
 import sys
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +19,27 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from helpers import ROOT, cli, newest_model, put, python, refusal, skip_module_on_arm, strict_json
+from helpers import (
+    ROOT,
+    assert_describes,
+    cli,
+    contents,
+    newest_model,
+    noise,
+    put,
+    python,
+    refusal,
+    skip_module_on_arm,
+    strict_json,
+)
 
 skip_module_on_arm()
 
 import kfp
 
+from imagenorm.config import Config
+from imagenorm.resolve import resolve
+from imagenorm.tfx.components import inputs, span_cache
 from kubeflow_harness import OpenSource, Vertex, execute
 
 PREPROCESSING = """
@@ -32,30 +53,30 @@ def preprocessing_fn(inputs):
     return {"image": imagenorm.transform.normalize(pixels), "label": inputs["label"]}
 """
 
+BLIND = """
+import keras
+import model
+
+def build_model(input_shape, output_shape):
+    blindfold = keras.layers.Rescaling(0.0)
+    return keras.Sequential([keras.Input(input_shape), blindfold, model.build_model(input_shape, output_shape)])
+"""
+SIZED = "data: /elsewhere\nimage: {size: 32}\n"
+
 
 def statistics_in(folder):
     return strict_json(Path(folder, "statistics.json").read_text())["features"]
 
 
-@pytest.mark.parametrize("backend", [Vertex, OpenSource])
-def test_the_compiled_pipeline_pushes_a_model_with_the_local_statistics(
-    backend, installed, warm, photos, run, tmp_path
-):
-    config = "data: /elsewhere\nimage: {size: 32}\ntrain: {epochs: 100000}\n"
-    if backend is OpenSource:
-        put(tmp_path / "code" / "own.py", PREPROCESSING)
-        put(tmp_path / "code" / "sizes.py", "SIDE = 32")
-        shutil.copy(ROOT / "pipeline" / "model.py", tmp_path / "code")
-        config = config.replace("100000", "100000, model: model.py") + "preprocessing_fn: own.py"
-    done = cli(
-        "compile", put(tmp_path / "code" / "a.yaml", config), "--image", "image:1", "--out", tmp_path / "ir.yaml"
-    )
+def compiled(folder, config):
+    """Compiles a config beside the files in `code`, and removes them, since no container has them."""
+    done = cli("compile", put(folder / "code" / "a.yaml", config), "--image", "image:1", "--out", folder / "ir.yaml")
     assert done.returncode == 0, done.stderr
-    shutil.rmtree(tmp_path / "code")
+    shutil.rmtree(folder / "code")
+    return folder / "ir.yaml"
 
-    # Every step has the same imports, so one from a cold start shows that they work.
-    backend, out, cold = backend(tmp_path), tmp_path / "out", ["Evaluator"] if backend is Vertex else []
-    made = execute(tmp_path / "ir.yaml", backend, installed, warm, cold, data=str(photos), output=str(out), epochs=1)
+
+def assert_pushed_as_locally(made, backend, out, run, photos):
     assert statistics_in(out) == statistics_in(run)
     files = tf.constant([path.read_bytes() for path in photos.glob("val/*/*")])
     remote, local = (tf.saved_model.load(newest_model(folder)) for folder in (out, run))
@@ -67,13 +88,113 @@ def test_the_compiled_pipeline_pushes_a_model_with_the_local_statistics(
     assert "Confusion matrix" in backend.stored(made["Publish"]["report"]["uri"]).read_text()
 
 
+def test_vertex_pushes_a_model_with_the_local_statistics(installed, warm, photos, run, tmp_path):
+    keys = "train: {epochs: 100000, warm_start: true, patience: 1, class_weights: balanced}\ndrift: {}"
+    pipeline, backend, out = compiled(tmp_path, SIZED + keys), Vertex(tmp_path), tmp_path / "out"
+    # Every step has the same imports, so one from a cold start shows that they work.
+    (tmp_path / "day-1").symlink_to(photos)
+    given = {"data": f"{tmp_path}/day-{{SPAN}}", "output": str(out), "epochs": 1, "batch_size": 16, "drift_block": True}
+    made = execute(pipeline, backend, installed, warm, ["Evaluator"], **given, drift_threshold=9.0)
+    assert_pushed_as_locally(made, backend, out, run, photos)
+    log = (tmp_path / "Trainer.log").read_text()
+    assert all(text in log for text in (f"{out}/serving_model holds no", "class weights: ", "weights of epoch 1"))
+    assert {"model.keras", "tensorboard"} < {path.name for path in out.glob("serving_model/1/assets.extra/*")}
+
+
+def test_open_source_kubeflow_runs_the_users_code_and_pushes_unless_a_better_model_is_out(
+    installed, warm, photos, run, tmp_path
+):
+    for name, source in {"own.py": PREPROCESSING, "sizes.py": "SIDE = 32", "blind.py": BLIND}.items():
+        put(tmp_path / "code" / name, source)
+    shutil.copy(ROOT / "pipeline" / "model.py", tmp_path / "code")
+    keys = "preprocessing_fn: own.py\ntrain: {epochs: 1, model: blind.py}\nevaluate: {max_drop: 0.02}"
+    pipeline, backend = compiled(tmp_path, SIZED + keys), OpenSource(tmp_path)
+
+    taken = shutil.copytree(run, tmp_path / "taken", ignore=shutil.ignore_patterns("pipeline", "metadata.sqlite"))
+    before = contents(taken)
+    made = execute(pipeline, backend, installed, warm, data=str(photos), output=str(taken))
+    metrics = made["Publish"]["metrics"]["metadata"]
+    assert (metrics["pushed"], metrics["accuracy"]) == (0, 0.5)
+    after = contents(taken)
+    assert b"To push it anyway" in after.pop(Path("held-back.html")) and after == before
+
+    trained, out = {name: made[name] for name in made.keys() - {"DropCheck", "Pusher", "Publish"}}, tmp_path / "out"
+    made = execute(pipeline, backend, installed, warm, done=trained, data=str(photos), output=str(out))
+    assert_pushed_as_locally(made, backend, out, run, photos)
+
+
+@contextlib.contextmanager
+def watching_reads(folders):
+    """Gives the set of the files in these folders that any process opens, as Linux reports them."""
+    libc, opened = ctypes.CDLL(None), set()
+    queue = libc.inotify_init1(os.O_NONBLOCK)
+    watched = {libc.inotify_add_watch(queue, bytes(folder), 0x20): folder for folder in folders}  # IN_OPEN
+    yield opened
+    with open(queue, "rb", buffering=0) as file:
+        events = io.BytesIO(file.read(1 << 22))
+    while header := events.read(16):
+        watch, _, _, length = struct.unpack("iIII", header)
+        opened.add(watched[watch] / events.read(length).rstrip(b"\0").decode())
+    opened -= set(folders)
+
+
+def test_a_recurring_run_reads_only_the_new_span(installed, warm, tmp_path):
+    spans = [noise(count, 32, 32, 3, seed=count) // (day + 1) for day, count in enumerate((50, 60, 70))]
+    pipeline, out = compiled(tmp_path, "data: /day-{SPAN}\nspans: 2\nimage: {size: 32}"), tmp_path / "out"
+
+    def write_day(day):
+        for index, image in enumerate([*spans[day], *noise(2, 32, 32, 3, seed=day)]):
+            split = "train" if index < len(spans[day]) else "val"
+            put(tmp_path / f"day-{day}" / split / str(index % 2) / f"{index}.png", image)
+
+    def run(name):
+        backend, given = OpenSource(tmp_path / name), {"data": f"{tmp_path}/day-{{SPAN}}", "output": str(out)}
+        made = execute(pipeline, backend, installed, warm, until="ImageTransform", **given)
+        statistics = made["ImageTransform"]["statistics"]
+        examples = backend.stored(made["ImageExampleGen"]["examples"]["uri"])
+        return statistics["metadata"]["records_read"], statistics_in(backend.stored(statistics["uri"])), examples
+
+    write_day(0)
+    write_day(1)
+    count, measured, _ = run("first")
+    assert count == 50 + 60
+    assert_describes(measured["image"], np.concatenate(spans[:2]))
+
+    write_day(2)
+    folders = list(tmp_path.glob("day-*/train/*"))
+    with watching_reads(folders) as sampled:  # Listing a folder looks at a few files, to learn its layout.
+        resolve(Config(data=f"{tmp_path}/day-{{SPAN}}", spans=2))
+    with watching_reads(folders) as opened:
+        count, measured, examples = run("second")
+    assert count == 70
+    assert_describes(measured["image"], np.concatenate(spans[1:]))
+    assert opened == sampled | set(tmp_path.glob("day-2/train/*/*")) and len(sampled) < 20
+    assert len(list(tf.data.TFRecordDataset(sorted(map(str, examples.glob("Split-train/*"))), "GZIP"))) == 60 + 70
+    assert [len(list((out / "span_cache" / kind).iterdir())) for kind in ("examples", "totals")] == [2, 2]
+    for_drift = inputs.by_span([types.SimpleNamespace(uri=str(examples))])
+    assert [(span.span, inputs.load_profile([span]).used["train"]) for span in for_drift] == [(1, 60), (2, 70)]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")], ids=["removed", "changed"])
+@pytest.mark.parametrize("name", ["shards/b", "digests.json"])
+def test_a_damaged_entry_of_the_span_cache_counts_as_absent(name, damage, tmp_path):
+    source, cache, key = tmp_path / "source", str(tmp_path / "cache"), "0" * 32
+    put(source / "a", "first")
+    put(source / "shards" / "b", "second")
+    span_cache.store(cache, key, str(source))
+    assert span_cache.restore(cache, key, str(tmp_path / "whole")) and contents(tmp_path / "whole") == contents(source)
+    damage(Path(cache, key, name))
+    assert not span_cache.restore(cache, key, str(tmp_path / "damaged")) and not (tmp_path / "damaged").exists()
+
+
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_every_config_compiles_and_loads_in_kfp(config, tmp_path):
     done = cli("compile", config, "--image", "image:1", "--out", tmp_path / "ir.yaml")
     assert done.returncode == 0, done.stderr
     loaded = kfp.components.load_component_from_file(str(tmp_path / "ir.yaml"))
     spec = loaded.pipeline_spec
-    assert (spec.schema_version, set(loaded.component_spec.inputs)) == ("2.1.0", {"data", "output", "epochs"})
+    assert spec.schema_version == "2.1.0"
+    assert {"data", "output", "epochs", "batch_size", "max_drop"} < set(loaded.component_spec.inputs)
     assert not any(task.caching_options.enable_cache for task in spec.root.dag.tasks.values())
 
 
@@ -86,8 +207,9 @@ def test_the_runner_script_sets_resources_and_the_volume(tmp_path, monkeypatch):
     for label, executor in spec["deploymentSpec"]["executors"].items():
         resources = executor["container"]["resources"]
         assert (resources["resourceCpuRequest"], resources["resourceMemoryRequest"]) == ("4", "16G")
-        mounts = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"][label]["pvcMount"]
-        assert mounts == [{"constant": "images", "mountPath": "/data"}]
+        assert ("accelerator" in resources) == (label == "Trainer_executor")
+        (mount,) = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"][label]["pvcMount"]
+        assert (mount["constant"], mount["mountPath"]) == ("images", "/data")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +254,8 @@ def test_submit_starts_a_run(tmp_path, monkeypatch):
         server.posted = {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         line = ["compile", ROOT / "configs" / "kubeflow.yaml", "--image", "image:1", "--out", tmp_path / "ir.yaml"]
+        line += ["--service-account", "trainer"]
+        assert "Add --submit" in refusal(*line)
         line += ["--submit", f"http://127.0.0.1:{server.server_port}"]
         monkeypatch.setenv("IMAGENORM_KFP_TOKEN", "wrong")
         refused = cli(*line)
@@ -140,6 +264,7 @@ def test_submit_starts_a_run(tmp_path, monkeypatch):
         server.shutdown()
     assert (refused.returncode, "401" in refused.stderr) == (2, True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Started run r-1")
+    assert server.posted["/apis/v2beta1/runs"]["service_account"] == "trainer"
     sent = server.posted["/apis/v2beta1/runs"]["pipeline_spec"]
     assert (
         "Trainer" in sent["pipeline_spec"]["root"]["dag"]["tasks"]
@@ -148,7 +273,7 @@ def test_submit_starts_a_run(tmp_path, monkeypatch):
 
 
 def test_the_committed_components_are_what_the_code_generates(tmp_path):
-    from imagenorm.tfx.kubeflow import plain
+    from imagenorm.tfx.kubeflow import standalone
 
     def described(path):
         """Without the launch script, which each version of kfp words its own way."""
@@ -157,7 +282,7 @@ def test_the_committed_components_are_what_the_code_generates(tmp_path):
         container = executor["container"]
         return spec["components"], container["image"], container["args"], container["command"][-1].partition("def ")[2]
 
-    plain.write(str(tmp_path), "imagenorm:0.2.0")
+    standalone.write(str(tmp_path), "imagenorm:0.3.0")
     for name in ("image_statistics.yaml", "image_transform.yaml"):
         assert described(ROOT / "components" / name) == described(tmp_path / name), "run `make components`"
 

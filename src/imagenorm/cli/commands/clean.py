@@ -1,4 +1,4 @@
-"""`imagenorm clean`."""
+"""The `imagenorm clean` command, which frees the disk of what the newest run does not need."""
 
 import argparse
 import os

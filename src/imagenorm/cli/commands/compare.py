@@ -1,10 +1,9 @@
-"""`imagenorm compare`."""
+"""The `imagenorm compare` command, which tells whether two data sets differ, and why."""
 
 import argparse
 from typing import TextIO
 
-from imagenorm.cli.measuring import check_sources, measure_or_load
-from imagenorm.cli.options import add_image_options
+from imagenorm.cli.options import add_image_options, check_sources
 from imagenorm.config import Drift
 
 
@@ -23,10 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, out: TextIO) -> int:
     threshold = Drift(**({"threshold": options.threshold} if options.threshold else {})).threshold
     check_sources([options.first, options.second], options)
-    first, second = (measure_or_load(source, options)[0] for source in (options.first, options.second))
+    from imagenorm.cli.measuring import measure_or_load
     from imagenorm.core import storage
     from imagenorm.measure.comparison import compare_files
 
+    pairs = (options.first, options.second), (options.second, options.first)
+    first, second = (measure_or_load(source, options, like=other)[0] for source, other in pairs)
     results = compare_files(first.features, second.features, threshold)
     document = {"format": storage.FORMAT, "features": {result.feature: result.to_json() for result in results}}
     out.write(storage.to_text(document) if options.json else "\n".join(map(str, results)) + "\n")

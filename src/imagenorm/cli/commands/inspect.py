@@ -1,14 +1,15 @@
-"""`imagenorm inspect`."""
+"""`imagenorm inspect` prints what a run would make of a source, and fails where `stats` would."""
 
 import argparse
 import json
-import warnings
 from typing import TextIO
 
+from imagenorm.cli.data_summary import DataSummary
 from imagenorm.cli.options import SOURCE_HELP, add_image_options, check_exists, config_for
-from imagenorm.cli.understanding import Understanding
-from imagenorm.errors import ImagenormError, ImagenormWarning
-from imagenorm.sources.catalog import discover
+from imagenorm.errors import ImagenormError
+from imagenorm.measure import locally
+from imagenorm.measure.source_pass import SourcePass
+from imagenorm.resolve import resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,18 +20,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, out: TextIO) -> None:
+    """Prints the summary and then checks the files' headers. With --list, it prints only one group of files."""
     config = config_for(options.source, options)
     if options.per or options.max_accumulator_bytes:
         raise ImagenormError("inspect measures nothing, so --per and --max-accumulator-bytes cannot apply.")
     check_exists(config.data)
-    catalog = discover(config)
+    resolved = resolve(config)
     if options.list:
-        found = catalog.accounts()._asdict()[options.list.replace("-", "_")]
-        lines = [f"{name}: {found[name]}" for name in found] if isinstance(found, dict) else found
-        out.write(json.dumps(found, indent=1) + "\n" if options.json else "".join(f"{line}\n" for line in lines))
+        names = resolved.catalog.accounts()._asdict()[options.list.replace("-", "_")]
+        lines = [f"{name}: {names[name]}" for name in names] if isinstance(names, dict) else names
+        out.write(json.dumps(names, indent=1) + "\n" if options.json else "".join(f"{line}\n" for line in lines))
         return
-    understood = Understanding.of(config, catalog, thorough=True)
-    print(json.dumps(understood.to_json(), indent=1) if options.json else "\n".join(understood.lines()), file=out)
+    selection = resolved.to_measure()
+    try:
+        summary = DataSummary.of(resolved.for_training(), thorough=True)
+    except ImagenormError as question:
+        summary = DataSummary.without_task(resolved, str(question))
+    print(json.dumps(summary.to_json(), indent=1) if options.json else "\n".join(summary.lines()), file=out)
     out.flush()
-    for text in understood.warnings:
-        warnings.warn(text, ImagenormWarning, stacklevel=1)
+    summary.warn()
+    locally.check_headers(selection, SourcePass(resolved.features))

@@ -1,4 +1,4 @@
-"""`imagenorm overrides`."""
+"""The `imagenorm overrides` command, which prints the path of the uv overrides that install TFX on older glibc."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ import imagenorm
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """Adds nothing, since this command takes no arguments."""
 
 
 def run(options: argparse.Namespace, out: TextIO) -> None:

@@ -1,4 +1,4 @@
-"""`imagenorm serve`."""
+"""The `imagenorm serve` command, which serves a pushed model over HTTP, and optionally over gRPC."""
 
 import argparse
 import math
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, out: TextIO) -> None:
+    """Checks the limits and serves until a signal comes. It then ends the process, and does not return."""
     for name in ("max_request_bytes", "max_instances", "max_request_pixels", "timeout"):
         if not 0 < getattr(options, name) < math.inf:
             raise ImagenormError(f"--{name.replace('_', '-')} should be above 0, but is {getattr(options, name)}.")
@@ -35,8 +36,8 @@ def run(options: argparse.Namespace, out: TextIO) -> None:
         raise ImagenormError(f"--grpc-port should be from 0 to 65535, but is {options.grpc_port}.")
     check_exists(options.folder)
     extras.require("serve")
-    from imagenorm.serving.server.limits import Limits
-    from imagenorm.serving.server.main import serve
+    from imagenorm.server.limits import Limits
+    from imagenorm.server.main import serve
 
     received = serve(
         options.folder,
@@ -45,7 +46,7 @@ def run(options: argparse.Namespace, out: TextIO) -> None:
         port=options.port,
         grpc_port=options.grpc_port,
         limits=Limits(options.max_request_bytes, options.max_instances, options.max_request_pixels, options.timeout),
-        watched=not options.no_statistics,
+        monitored=not options.no_statistics,
     )
     sys.stderr.flush()
     os._exit(130 if received == signal.SIGINT else 0)  # Python would wait for threads, which cannot be interrupted.

@@ -1,5 +1,1 @@
-"""DICOM files and series. Nothing that could identify a patient is read, and the library's messages are withheld."""
-
-from imagenorm.formats.dicom.reader import read, series_key
-
-__all__ = ["read", "series_key"]
+"""Reads DICOM files and series. Nothing that could identify a patient is read, and pydicom's messages are withheld."""

@@ -1,4 +1,4 @@
-"""The stored values of a DICOM file's frames.
+"""Decodes the frames of a DICOM file to their stored values.
 
 This module is also a plugin for pydicom, whose own decoders of lossless and 12-bit JPEG are under the GPL.
 """
@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from imagenorm.formats.dicom import headers
-from imagenorm.formats.pixels import Unreadable
+from imagenorm.formats.pixels import Unreadable, blaming_the_file
 
 _PLUGIN = "imagenorm"
 _DEEP_JPEG = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
@@ -21,6 +21,16 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_jpeg(frame: bytes, runner: Any) -> bytes:
+    try:
+        with blaming_the_file("imagecodecs"):
+            return _jpeg_samples(frame, runner)
+    except Unreadable:
+        raise
+    except Exception as error:
+        raise headers.PluginBug(error) from None
+
+
+def _jpeg_samples(frame: bytes, runner: Any) -> bytes:
     import imagecodecs
 
     space = "RGB" if runner.samples_per_pixel == 3 else None  # The same in and out: pydicom converts colours.
@@ -56,13 +66,19 @@ def check_can_decode(header: Any) -> None:
 
 
 def frames(stream: IO[bytes], header: Any, numbers: list[int]) -> Iterator[np.ndarray]:
+    """Returns an iterator over the stored samples of the frames at the indices `numbers`, without rescaling."""
     from pydicom import pixels, uid
 
     syntax = header.file_meta.get("TransferSyntaxUID")
     source: Any = stream
     if not syntax or syntax == uid.DeflatedExplicitVRLittleEndian:  # These cannot be read a frame at a time.
         source = whole = headers.read_header(stream, with_pixels=True)
-        plain = uid.ExplicitVRLittleEndian if whole.original_encoding[1] else uid.ExplicitVRBigEndian
-        whole.file_meta.TransferSyntaxUID = plain
+        uncompressed = uid.ExplicitVRLittleEndian if whole.original_encoding[1] else uid.ExplicitVRBigEndian
+        whole.file_meta.TransferSyntaxUID = uncompressed
     plugin = _PLUGIN if syntax in _DEEP_JPEG else ""
+    # A codestream holds the samples alone, whatever HighBit says.
+    is_whole_words = not syntax or syntax in (*uid.UncompressedTransferSyntaxes, uid.RLELossless)
+    if is_whole_words and (shift := headers.low_bit(header)):
+        words = pixels.iter_pixels(source, indices=numbers, bits_stored=header.HighBit + 1)
+        return (frame >> shift for frame in words)
     return pixels.iter_pixels(source, indices=numbers, decoding_plugin=plugin)

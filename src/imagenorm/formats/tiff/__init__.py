@@ -1,5 +1,1 @@
-"""TIFF and GeoTIFF files."""
-
-from imagenorm.formats.tiff.reader import read
-
-__all__ = ["read"]
+"""Reads TIFF and GeoTIFF files."""

@@ -1,1 +1,1 @@
-"""Our TFX components, and what they share."""
+"""Holds our TFX components and the code that they share."""

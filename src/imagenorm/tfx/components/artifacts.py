@@ -1,4 +1,4 @@
-"""The `ImageStatistics` artifact, and how a notebook shows it."""
+"""Defines the `ImageStatistics` artifact and how a notebook shows it, and fills in blessing artifacts."""
 
 import html
 import os
@@ -6,6 +6,7 @@ from typing import Any
 
 from tfx.types import Artifact
 
+from imagenorm import files
 from imagenorm.core.statistics import Statistics
 from imagenorm.core.storage import FILE_NAME, StatisticsFile
 from imagenorm.report.page import report_on
@@ -27,7 +28,7 @@ class ImageStatistics(Artifact):
     TYPE_NAME = "imagenorm.ImageStatistics"
 
     def load(self) -> dict[str, Statistics]:
-        """The statistics of each feature, by name."""
+        """Returns the statistics of each feature, by name."""
         return StatisticsFile.load(os.path.join(self.uri, FILE_NAME)).features
 
 
@@ -45,3 +46,9 @@ class _Report(visualizations.ArtifactVisualization):
 
 
 visualizations.get_registry().register(_Report)
+
+
+def set_blessing(blessing: Artifact, *, is_blessed: bool) -> None:
+    """Records in a `ModelBlessing` whether the Pusher may push, as the Evaluator does."""
+    blessing.set_int_custom_property("blessed", int(is_blessed))
+    files.write(os.path.join(blessing.uri, "BLESSED" if is_blessed else "NOT_BLESSED"), "")

@@ -1,4 +1,4 @@
-"""`ImageDriftCheck`: compares evaluation data, or the newest span, with the training data."""
+"""`ImageDriftCheck` compares evaluation data, or the newest span, with the training data."""
 
 import functools
 import json
@@ -6,74 +6,66 @@ import logging
 import os
 from typing import Any
 
-from tfx.dsl.components.base import base_component, base_executor, executor_spec
-from tfx.types import BaseChannel, Channel, ComponentSpec, artifact_utils, standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types import BaseChannel, artifact_utils
+from tfx.types.standard_artifacts import Examples, ModelBlessing
+from tfx.v1.dsl.components import InputArtifact, OutputArtifact, Parameter, component
 
 from imagenorm import files
-from imagenorm.config import Data, Drift
+from imagenorm.config import Config, Drift
 from imagenorm.core import storage
 from imagenorm.core.statistics import Statistics
+from imagenorm.files import tree
 from imagenorm.measure import locally
 from imagenorm.measure.comparison import compare_files
 from imagenorm.measure.profile import Profile
-from imagenorm.sources.catalog import discover
+from imagenorm.measure.source_pass import SourcePass
+from imagenorm.resolve import resolve
 from imagenorm.sources.examples import EVAL, TRAIN
 from imagenorm.tfx import internals
 from imagenorm.tfx.components import inputs
-
-FILE_NAME = "drift.txt"
-
-
-class ImageDriftCheckSpec(ComponentSpec):
-    PARAMETERS = {  # noqa: RUF012
-        "options": ExecutionParameter(type=str),
-        "reference_stamp": ExecutionParameter(type=str),
-    }
-    INPUTS = {  # noqa: RUF012
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "model_blessing": ChannelParameter(type=standard_artifacts.ModelBlessing, optional=True),
-    }
-    OUTPUTS = {"blessing": ChannelParameter(type=standard_artifacts.ModelBlessing)}  # noqa: RUF012
+from imagenorm.tfx.components.artifacts import set_blessing
 
 
 def _statistics(artifacts: list[Any], split: str) -> dict[str, Statistics]:
-    known = inputs.profile(artifacts)
-    if known is not None:
-        return known.statistics[split]
-    sources = [Data(data=artifact_utils.get_split_uri([artifact], split)) for artifact in artifacts]
-    tallies = [locally.measure_whole(data, discover(data))[1] for data in sources]
-    return functools.reduce(Profile.merge, tallies).statistics_file().features
+    """Returns a split's statistics as `ImageExampleGen` recorded them, or measures examples from elsewhere."""
+    if profile := inputs.load_profile(artifacts):
+        return profile.statistics[split]
+    sources = [resolve(Config(data=artifact_utils.get_split_uri([artifact], split))) for artifact in artifacts]
+    profiles = [locally.measure(source.select(), SourcePass(source.features))[1] for source in sources]
+    return functools.reduce(Profile.merge, profiles).statistics_file().features
 
 
-class DriftExecutor(base_executor.BaseExecutor):
-    def Do(self, input_dict: Any, output_dict: Any, exec_properties: dict[str, Any]) -> None:
-        options = Drift(**json.loads(exec_properties["options"]))
-        artifacts = sorted(input_dict["examples"], key=lambda artifact: artifact.span)
-        inputs.check_splits(artifacts, [TRAIN, EVAL])
-        training = _statistics(artifacts, TRAIN)
-        pairs = {"Evaluation data against training data": (training, _statistics(artifacts, EVAL))}
-        newest = _statistics(artifacts[-1:], TRAIN) if len(artifacts) > 1 else training
-        if len(artifacts) > 1:
-            pairs[f"Span {artifacts[-1].span} against earlier spans"] = _statistics(artifacts[:-1], TRAIN), newest
-        if options.reference:
-            pairs["New data against the reference"] = storage.StatisticsFile.load(options.reference).features, newest
-        results = {title: compare_files(*pair, options.threshold) for title, pair in pairs.items()}
+@component
+def DriftCheck(
+    examples: InputArtifact[list[Examples]],
+    blessing: OutputArtifact[ModelBlessing],
+    options: Parameter[str],  # The JSON of a `Drift`.
+    reference_stamp: Parameter[str],  # Only so that a changed reference invalidates TFX's cache.
+    model_blessing: InputArtifact[list[ModelBlessing]] = None,
+) -> None:
+    """Does the work of `ImageDriftCheck`, and leaves the comparisons in the blessing's drift.txt."""
+    drift, spans = Drift(**json.loads(options)), inputs.by_span(examples)
+    inputs.check_splits(examples, [TRAIN, EVAL])
+    training = _statistics(spans, TRAIN)
+    pairs = {"Evaluation data against training data": (training, _statistics(spans, EVAL))}
+    newest = _statistics(spans[-1:], TRAIN) if len(spans) > 1 else training
+    if len(spans) > 1:
+        pairs[f"Span {spans[-1].span} against earlier spans"] = _statistics(spans[:-1], TRAIN), newest
+    if drift.reference:
+        pairs["New data against the reference"] = storage.StatisticsFile.load(drift.reference).features, newest
+    comparisons = {title: compare_files(*pair, drift.threshold) for title, pair in pairs.items()}
 
-        drifted = any(result.drifted for found in results.values() for result in found)
-        text = "\n\n".join("\n".join([f"{title}:", *map(str, found)]) for title, found in results.items())
-        if drifted:
-            logging.getLogger("imagenorm").warning(text)
-        approved = all(map(internals.is_model_blessed, input_dict.get("model_blessing") or ()))
-        blessed = approved and not (drifted and options.block)
-        blessing = artifact_utils.get_single_instance(output_dict["blessing"])
-        blessing.set_int_custom_property("blessed", int(blessed))
-        blessing.set_int_custom_property("drifted", int(drifted))
-        files.write(os.path.join(blessing.uri, "BLESSED" if blessed else "NOT_BLESSED"), "")
-        files.write(os.path.join(blessing.uri, FILE_NAME), text + "\n")
+    drifted = any(result.drifted for results in comparisons.values() for result in results)
+    text = "\n\n".join("\n".join([f"{title}:", *map(str, results)]) for title, results in comparisons.items())
+    if drifted:
+        logging.getLogger("imagenorm").warning(text)
+    is_approved = all(map(internals.is_model_blessed, model_blessing))
+    set_blessing(blessing, is_blessed=is_approved and not (drifted and drift.block))
+    blessing.set_int_custom_property("drifted", int(drifted))
+    files.write(os.path.join(blessing.uri, "drift.txt"), text + "\n")
 
 
-class ImageDriftCheck(base_component.BaseComponent):
+class ImageDriftCheck(DriftCheck):  # type: ignore[valid-type, misc]  # `component` makes a class of the function.
     """Compares the splits and the spans of the data. Give its output `blessing` to the Pusher.
 
     Args:
@@ -90,9 +82,6 @@ class ImageDriftCheck(base_component.BaseComponent):
         >>> check = ImageDriftCheck(ImageExampleGen("photos").outputs["examples"], block=True)
     """
 
-    SPEC_CLASS = ImageDriftCheckSpec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(DriftExecutor)
-
     def __init__(
         self,
         examples: BaseChannel,
@@ -102,13 +91,11 @@ class ImageDriftCheck(base_component.BaseComponent):
         block: bool = False,
         reference: files.PathLike | None = None,
     ) -> None:
+        """Checks the options, and stamps the reference so that TFX's cache notices a change in it."""
         path = files.absolute(reference) if reference else None
         super().__init__(
-            ImageDriftCheckSpec(
-                examples=examples,
-                model_blessing=model_blessing,
-                options=json.dumps(Drift(threshold=threshold, block=block, reference=path).given()),
-                reference_stamp=files.digest_of_stamps(path) if path else "none",
-                blessing=Channel(type=standard_artifacts.ModelBlessing),
-            )
+            examples=examples,
+            model_blessing=model_blessing,
+            options=json.dumps(Drift(threshold=threshold, block=block, reference=path).given()),
+            reference_stamp=tree.digest_of_stamps(path) if path else "none",
         )

@@ -1,83 +1,53 @@
-"""`DropCheck`: holds back a model that is worse than the one last pushed, where the Pusher's push is final."""
+"""`DropCheck` holds back a model that is worse than the one last pushed. `imagenorm run` calls `compare` itself."""
 
 import json
 import logging
 import os
-from typing import Any
 
-from tfx.dsl.components.base import base_component, base_executor, executor_spec
-from tfx.types import BaseChannel, Channel, ComponentSpec, artifact_utils, standard_artifacts
-from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelRun
 from tfx.utils import path_utils
+from tfx.v1.dsl.components import InputArtifact, OutputArtifact, Parameter, component
 
-from imagenorm import files
-from imagenorm.serving import scoring, versions
+from imagenorm.config.pipeline import AUTO
+from imagenorm.errors import ImagenormError
+from imagenorm.export import scoring
 from imagenorm.sources.examples import EVAL
-from imagenorm.tasks import scorecard
-from imagenorm.tasks.scorecard import Scorecard
+from imagenorm.targets import scorecard
+from imagenorm.targets.scorecard import Scorecard
 from imagenorm.tfx import internals, outputs
+from imagenorm.tfx.components.artifacts import set_blessing
 
 
-class DropCheckSpec(ComponentSpec):
-    PARAMETERS = {  # noqa: RUF012
-        "output": ExecutionParameter(type=str),
-        "options": ExecutionParameter(type=str),
-        "last_pushed": ExecutionParameter(type=str),  # So that TFX's cache notices another.
-    }
-    INPUTS = {  # noqa: RUF012
-        "examples": ChannelParameter(type=standard_artifacts.Examples),
-        "model": ChannelParameter(type=standard_artifacts.Model),
-        "model_run": ChannelParameter(type=standard_artifacts.ModelRun),
-        "model_blessing": ChannelParameter(type=standard_artifacts.ModelBlessing),
-    }
-    OUTPUTS = {"blessing": ChannelParameter(type=standard_artifacts.ModelBlessing)}  # noqa: RUF012
-
-
-def compare(model: str, model_run: str, examples: list[str], out: str, **options: Any) -> Scorecard:
-    """From the folders of the artifacts. `options` are `max_drop` and `batch_size`."""
+def compare(
+    model: str, model_run: str, examples: list[str], out: str, max_drop: float | str | None, batch_size: int
+) -> Scorecard:
+    """Returns a model's scorecard with the figure of the last model pushed to `out`, given the artifacts' folders."""
     card = Scorecard.load(os.path.join(model_run, scorecard.FILE_NAME))
+    if not out and max_drop not in (None, AUTO):
+        raise ImagenormError(
+            "evaluate.max_drop compares with the last model in the run's `output`, which is empty. Set that parameter."
+        )
     if not out:
         return card
     folders = [os.path.join(folder, f"Split-{EVAL}") for folder in examples]
-    pushed = os.path.join(out, outputs.SERVING_MODEL)
-    return scoring.with_last_pushed(card, path_utils.serving_model_dir(model), pushed, folders, **options)
+    export, pushed = path_utils.serving_model_dir(model), os.path.join(out, outputs.SERVING_MODEL)
+    return scoring.with_last_pushed(card, export, pushed, folders, max_drop=max_drop, batch_size=batch_size)
 
 
-class DropExecutor(base_executor.BaseExecutor):
-    def Do(self, input_dict: Any, output_dict: Any, exec_properties: dict[str, Any]) -> None:
-        card = compare(
-            input_dict["model"][0].uri,
-            input_dict["model_run"][0].uri,
-            [artifact.uri for artifact in input_dict["examples"]],
-            exec_properties.get("output", ""),
-            **json.loads(exec_properties["options"]),
-        )
-        text = "\n".join([f"The new model's {card.metric}: {card.model}", *card.comparisons()])
-        logging.getLogger("imagenorm").log(logging.WARNING if card.has_dropped else logging.INFO, text)
-        blessed = not card.has_dropped and all(map(internals.is_model_blessed, input_dict["model_blessing"]))
-        blessing = artifact_utils.get_single_instance(output_dict["blessing"])
-        blessing.set_int_custom_property("blessed", int(blessed))
-        files.write(os.path.join(blessing.uri, "BLESSED" if blessed else "NOT_BLESSED"), "")
-        card.save(os.path.join(blessing.uri, scorecard.FILE_NAME))
-
-
-class DropCheck(base_component.BaseComponent):
-    """Passes on a blessing, unless the newest model in the output folder `out` is better by over `max_drop`."""
-
-    SPEC_CLASS = DropCheckSpec
-    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(DropExecutor)
-
-    def __init__(self, examples: BaseChannel, trainer: Any, blessing: BaseChannel, out: str, **options: Any) -> None:
-        last = versions.newest(os.path.join(out, outputs.SERVING_MODEL)) if out else None
-        super().__init__(
-            DropCheckSpec(
-                examples=examples,
-                model=trainer.outputs["model"],
-                model_run=trainer.outputs["model_run"],
-                model_blessing=blessing,
-                output=out,
-                options=json.dumps(options, sort_keys=True),
-                last_pushed=versions.fingerprint(last).hex() if last else "none",
-                blessing=Channel(type=standard_artifacts.ModelBlessing),
-            )
-        )
+@component
+def DropCheck(
+    examples: InputArtifact[list[Examples]],
+    model: InputArtifact[Model],
+    model_run: InputArtifact[ModelRun],
+    model_blessing: InputArtifact[ModelBlessing],
+    blessing: OutputArtifact[ModelBlessing],
+    options: Parameter[str],  # The JSON of `max_drop` and `batch_size`.
+    last_pushed: Parameter[str],  # Only so that a newly pushed model invalidates TFX's cache.
+    output: Parameter[str] = "",
+) -> None:
+    """Passes on a blessing, unless the newest model in the folder `output` is better by over `max_drop`."""
+    card = compare(model.uri, model_run.uri, [artifact.uri for artifact in examples], output, **json.loads(options))
+    text = "\n".join([f"The new model's {card.metric}: {card.model}", *card.comparisons()])
+    logging.getLogger("imagenorm").log(logging.WARNING if card.has_dropped else logging.INFO, text)
+    set_blessing(blessing, is_blessed=not card.has_dropped and internals.is_model_blessed(model_blessing))
+    card.save(os.path.join(blessing.uri, scorecard.FILE_NAME))

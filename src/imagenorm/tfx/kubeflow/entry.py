@@ -1,4 +1,4 @@
-"""What every container of a compiled pipeline runs.
+"""The entry point that every container of a compiled pipeline runs.
 
 TFX's entry point assumes Vertex AI. This one brings what open-source Kubeflow hands a step to that form.
 """
@@ -12,16 +12,16 @@ import tempfile
 from typing import Any
 
 from imagenorm import files
-from imagenorm.config import Train
 from imagenorm.errors import ImagenormError, find_input_error
 from imagenorm.tfx import internals, outputs
-from imagenorm.tfx.kubeflow import shipping, steps
+from imagenorm.tfx.kubeflow import parameters, shipping, steps
 
 _LOGS = "executor-logs"
 _MOUNTS = {"minio": "minio", "s3": "s3", "gs": "gcs"}
 
 
 def main(arguments: list[str]) -> None:
+    """Runs one step: a TFX executor or, where none is named, the final step that publishes the results."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for flag in ("executor_class_path", "json_serialized_invocation_args", "json_serialized_inputs_spec_args"):
         parser.add_argument(f"--{flag}")
@@ -31,20 +31,20 @@ def main(arguments: list[str]) -> None:
     if mapped:
         shipping.check_runner_is_in_pod(beam_arguments)
     if output := call["inputs"].get("parameterValues", {}).get("output"):
-        _claim(output)
+        _claim_output(output)
     with tempfile.TemporaryDirectory() as scratch:
         if options.executor_class_path is None:
             _publish(call)
         else:
             _fill_types(call, json.loads(options.json_serialized_inputs_spec_args))
-            _apply_parameters(call["inputs"].get("parameterValues", {}), scratch)
+            parameters.apply(call["inputs"].get("parameterValues", {}), scratch)
             options.json_serialized_invocation_args = json.dumps(call)
             internals.run_kubeflow_step(options, beam_arguments)
-    _leave_out_uris(call["outputs"]["outputFile"], mapped)
+    _remove_local_uris(call["outputs"]["outputFile"], mapped)
 
 
-def _claim(output: str) -> None:
-    """The first step tries the output folder too, so that a run does not fail only at its end."""
+def _claim_output(output: str) -> None:
+    """Claims the output folder and tests writing to it, so that a run fails at its first step and not at its end."""
     probe = files.partial_path(output)
     try:
         outputs.claim_location(output)
@@ -62,14 +62,14 @@ def _artifacts(call: Any, side: str) -> list[tuple[str, Any]]:
 
 
 def _use_local_paths(call: Any) -> set[str]:
-    """Kubeflow's launcher copies artifacts to and from these. Returns the paths."""
+    """Rewrites artifact URIs to the local paths that Kubeflow's launcher copies to and from, and returns the paths."""
     has_logs = call["outputs"].get("artifacts", {}).pop(_LOGS, None) is not None  # From 2.5, if it publishes logs.
     is_open_source = has_logs or "KFP_POD_NAME" in os.environ
     root, mapped = os.environ.get("IMAGENORM_MOUNT_ROOT", "/"), set()
     for _, artifact in [*_artifacts(call, "inputs"), *_artifacts(call, "outputs")]:
-        scheme, _, rest = artifact["uri"].partition("://")
+        scheme, _, location = artifact["uri"].partition("://")
         if scheme in _MOUNTS and (is_open_source or scheme != "gs"):
-            artifact["uri"] = os.path.join(root, _MOUNTS[scheme], rest.partition("?")[0])
+            artifact["uri"] = os.path.join(root, _MOUNTS[scheme], location.partition("?")[0])
             mapped.add(artifact["uri"])
     return mapped
 
@@ -81,31 +81,20 @@ def _fill_types(call: Any, inputs_spec: Any) -> None:
         files.make_folder(artifact["uri"])
 
 
-def _apply_parameters(values: dict[str, Any], scratch: str) -> None:
-    if "epochs" in values:
-        custom = json.loads(values["custom_config"])
-        custom["train"] = Train(**{**custom["train"], "epochs": values.pop("epochs")}).given()
-        values["custom_config"] = json.dumps(custom)
-    values.pop("output", None)
-    # The Pusher copies in any order, and not to s3://. It fills its own artifact, and the last step publishes that.
-    if "push_destination" in values:
-        values["push_destination"] = json.dumps({"filesystem": {"base_directory": scratch}})
-
-
 def _publish(call: Any) -> None:
-    given = {key: artifact["uri"] for key, artifact in _artifacts(call, "inputs")}
-    made = dict(_artifacts(call, "outputs"))
+    input_uris = {key: artifact["uri"] for key, artifact in _artifacts(call, "inputs")}
+    produced = dict(_artifacts(call, "outputs"))
     output = call["inputs"].get("parameterValues", {}).get("output")
-    made["metrics"]["metadata"] = steps.publish(**given, report=made["report"]["uri"], output=output)
+    produced["metrics"]["metadata"] = steps.publish(**input_uris, report=produced["report"]["uri"], output=output)
     result = {
         key: {"artifacts": [{k: item[k] for k in ("name", "uri", "metadata") if k in item}]}
-        for key, item in made.items()
+        for key, item in produced.items()
     }
     files.write(call["outputs"]["outputFile"], json.dumps({"artifacts": result}))
 
 
-def _leave_out_uris(path: str, mapped: set[str]) -> None:
-    """The launcher would take a local path for the artifact's new home, and skip its upload."""
+def _remove_local_uris(path: str, mapped: set[str]) -> None:
+    """Removes local paths from a step's output, or the launcher would take them for new URIs and skip the upload."""
     result = json.loads(files.read_text(path))
     for group in result.get("artifacts", {}).values():
         for artifact in group["artifacts"]:
@@ -116,6 +105,7 @@ def _leave_out_uris(path: str, mapped: set[str]) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
+    logging.getLogger("imagenorm").setLevel(logging.INFO)  # `basicConfig` does nothing once an import has logged.
     try:
         main(sys.argv[1:])
     except Exception as error:

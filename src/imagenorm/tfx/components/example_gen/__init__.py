@@ -1,1 +1,1 @@
-"""`ImageExampleGen`."""
+"""Holds the component `ImageExampleGen` and its executor."""

@@ -1,1 +1,1 @@
-"""`ImageTransform`."""
+"""The `ImageTransform` component and its executor."""

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -17,7 +17,7 @@ from imagenorm.config import SOURCE
 from imagenorm.core.options import Image
 from imagenorm.errors import ImagenormError
 from imagenorm.graph.decode import decode_masked
-from imagenorm.measure.decoding import BATCH_EXAMPLES
+from imagenorm.measure.decoding import BATCH_EXAMPLES, decoded_bytes, groups
 from imagenorm.measure.profile import NAMED_FILES
 from imagenorm.sources import tfrecord
 from imagenorm.tfx.internals import ExamplesToRecordBatchDecoder, RecordBatchToExamplesEncoder
@@ -33,15 +33,22 @@ def shards(examples: Any, split: str) -> list[str]:
     return [os.path.join(folder, name) for name, is_folder in files.list_folder(folder) if not is_folder]
 
 
+def checked(path: str, number: int, record: bytes | None) -> bytes:
+    """Returns a record that `tfrecord.read` gave, and raises if its checksum was wrong."""
+    if record is None:
+        raise ImagenormError(f"{path}, record {number}: its checksum is wrong. Copy or write the file again.")
+    return record
+
+
 def adapter_config(schema: schema_pb2.Schema) -> tfxio.TensorAdapterConfig:
     return tfxio.TFExampleBeamRecord("tfrecords", ["imagenorm"], schema).TensorAdapterConfig()
 
 
-def to_examples(transformed: tuple[pa.RecordBatch, Any], schema: bytes) -> list[bytes]:
-    return RecordBatchToExamplesEncoder(schema_pb2.Schema.FromString(schema)).encode(transformed[0])
+def to_examples(transformed: pa.RecordBatch, schema: bytes) -> list[bytes]:
+    return RecordBatchToExamplesEncoder(schema_pb2.Schema.FromString(schema)).encode(transformed)
 
 
-class Batch(NamedTuple):
+class NumberedRecords(NamedTuple):
     path: str
     numbers: list[int]
     records: pa.RecordBatch
@@ -49,17 +56,17 @@ class Batch(NamedTuple):
     def name(self, row: int) -> str:
         where = f"{self.path}, record {self.numbers[row]}"
         sources = self.records.column(SOURCE)[row].as_py() if SOURCE in self.records.schema.names else None
-        return (
-            f"{where} ({sources[0].decode(errors='replace')})" if sources and isinstance(sources[0], bytes) else where
-        )
+        if sources and isinstance(sources[0], bytes):
+            return f"{where} ({sources[0].decode(errors='replace')})"
+        return where
 
 
 class ReadBatches(beam.DoFn):
-    """From `tfrecord.Part`s to batches that are bounded by their size both stored and decoded."""
+    """Reads `tfrecord.Part`s as Arrow batches that are bounded by both their stored and their decoded size."""
 
-    def __init__(self, schema: schema_pb2.Schema, images: Mapping[str, Image], decoded_bytes: int) -> None:
+    def __init__(self, schema: schema_pb2.Schema, images: Mapping[str, Image], example_bytes: int) -> None:
         self._schema, self._images = schema.SerializeToString(), dict(images)
-        self._size = max(1, min(BATCH_EXAMPLES, _DECODED_BYTES // decoded_bytes))
+        self._size = max(1, min(BATCH_EXAMPLES, _DECODED_BYTES // example_bytes))
         self._required = sorted({*images, *(feature.name for feature in schema.feature if feature.HasField("shape"))})
 
     def process(self, part: tfrecord.Part) -> Iterator[pa.RecordBatch]:
@@ -67,29 +74,28 @@ class ReadBatches(beam.DoFn):
             beam.metrics.Metrics.counter("imagenorm", RECORDS_READ).inc(len(batch.numbers))
             yield batch.records
 
-    def _batches(self, part: tfrecord.Part) -> Iterator[Batch]:
-        return map_ahead(functools.partial(self._parse, part.path), self._groups(part))
+    def _batches(self, part: tfrecord.Part) -> Iterator[NumberedRecords]:
+        stored = groups(tfrecord.read(part), lambda numbered: len(numbered[1] or b""), _STORED_BYTES, self._size)
+        for batch in map_ahead(functools.partial(self._parse, part.path), map(dict, stored)):
+            yield from self._split_by_decoded_size(batch)
 
-    def _groups(self, part: tfrecord.Part) -> Iterator[dict[int, bytes]]:
-        records: dict[int, bytes] = {}
-        size = 0
-        for number, record in tfrecord.read(part):
-            if record is None:
-                raise ImagenormError(
-                    f"{part.path}, record {number}: its checksum is wrong. Copy or write the file again."
-                )
-            records[number] = record
-            size += len(record)
-            if len(records) >= self._size or size >= _STORED_BYTES:
-                yield records
-                records, size = {}, 0
-        if records:
-            yield records
+    def _split_by_decoded_size(self, batch: NumberedRecords) -> Iterator[NumberedRecords]:
+        """Splits a batch further if its images keep their own sizes, which only their headers tell."""
+        sizes = [0] * len(batch.numbers)
+        for key, image in self._images.items():
+            if not (image.size or image.shape):
+                for row, values in enumerate(batch.records.column(key).to_pylist()):
+                    sizes[row] += sum(decoded_bytes(value, image) for value in values if isinstance(value, bytes))
+        for rows in groups(range(len(sizes)), lambda row: sizes[row], _DECODED_BYTES):
+            start, stop = rows[0], rows[-1] + 1
+            yield NumberedRecords(batch.path, batch.numbers[start:stop], batch.records[start:stop])
 
-    def _parse(self, path: str, records: dict[int, bytes]) -> Batch:
+    def _parse(self, path: str, records: dict[int, bytes | None]) -> NumberedRecords:
+        """Parses records, given by their numbers, and raises with the number of one that is damaged or incomplete."""
+        intact = [checked(path, number, record) for number, record in records.items()]
         decoder = ExamplesToRecordBatchDecoder(self._schema)
         try:
-            batch = Batch(path, list(records), decoder.DecodeBatch(list(records.values())))
+            batch = NumberedRecords(path, list(records), decoder.DecodeBatch(intact))
         except RuntimeError as error:
             if len(records) > 1:
                 for number, record in records.items():
@@ -106,8 +112,8 @@ class ReadBatches(beam.DoFn):
                 )
         return batch
 
-    def name_bad_records(self, parts: list[tfrecord.Part]) -> list[str]:
-        """After a failure, which tf.Transform reports for a whole batch."""
+    def name_bad_records(self, parts: Iterable[tfrecord.Part]) -> list[str]:
+        """Lists the first unusable records with reasons, since tf.Transform reports a failure for a whole batch."""
         adapter = tfxio.TensorAdapter(adapter_config(schema_pb2.Schema.FromString(self._schema)))
 
         def problem(records: pa.RecordBatch) -> str | None:
@@ -119,13 +125,13 @@ class ReadBatches(beam.DoFn):
                 return str(error).splitlines()[0]
             return None
 
-        found: list[str] = []
+        messages: list[str] = []
         for batch in (batch for part in parts for batch in self._batches(part)):
-            if whole := problem(batch.records):
-                each = {row: problem(batch.records.slice(row, 1)) for row in range(len(batch.numbers))}
-                found += [f"{batch.name(row)}: {why}" for row, why in each.items() if why] or [
-                    f"{batch.name(0)} onwards: {whole}"
+            if batch_problem := problem(batch.records):
+                by_row = {row: problem(batch.records.slice(row, 1)) for row in range(len(batch.numbers))}
+                messages += [f"{batch.name(row)}: {reason}" for row, reason in by_row.items() if reason] or [
+                    f"{batch.name(0)} onwards: {batch_problem}"
                 ]
-            if len(found) >= NAMED_FILES:
+            if len(messages) >= NAMED_FILES:
                 break
-        return found[:NAMED_FILES]
+        return messages[:NAMED_FILES]

@@ -8,13 +8,13 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from imagenorm.errors import ImagenormError, suggestion
-from imagenorm.tasks.protocol import column
+from imagenorm.graph.columns import column
 from imagenorm.transform.preprocessing import Configured
 
 
 @dataclasses.dataclass(frozen=True)
 class WithColumns:
-    """Each column becomes its z-score over the training split, of shape [batch, 1]."""
+    """A `preprocessing_fn` that also gives each column's z-score over the training split, of shape [batch, 1]."""
 
     images: Configured
     columns: tuple[str, ...]

@@ -1,0 +1,3 @@
+data: data/slides/tiles
+normalize:
+  - macenko: {reference: data/slides/reference.png}

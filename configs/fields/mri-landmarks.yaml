@@ -1,0 +1,3 @@
+data: data/brains
+normalize:
+  - landmarks: {nodata: 0}

@@ -1,0 +1,2 @@
+data: data/brains   # skull-stripped, in NIfTI
+normalize: {over: image, nodata: 0}

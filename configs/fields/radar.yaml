@@ -1,0 +1,4 @@
+data: data/radar   # GeoTIFF: VV and VH as linear power
+normalize:
+  - decibels
+  - {method: zscore}

@@ -1,0 +1,3 @@
+data: data/slides/tiles   # PNG
+normalize:
+  - reinhard: {reference: data/slides/reference.png}

@@ -1,0 +1,1 @@
+"""`imagenorm predict`: runs an exported model over a source, and writes its answers."""

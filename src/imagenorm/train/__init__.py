@@ -1,0 +1,1 @@
+"""The Trainer's `run_fn`, and the batches that it trains on."""
