@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tqdm import tqdm
 
+import imagenorm
 from helpers import assert_describes, cli, encode, example, noise, put, python, refusal, strict_json, write_records
 from imagenorm import ImagenormError
 from imagenorm.config import Config
@@ -133,8 +135,8 @@ def test_arguments_that_cannot_work_are_refused_before_any_job(data, arguments, 
     assert re.search(message, refusal("stats", data / "stack.npy", *(f"--beam-arg={x}" for x in arguments)))
 
 
-def run_job(catalog, read, scratch):
-    return profile_chunks(beam.Pipeline("FnApiRunner"), catalog, read, str(scratch), tqdm(disable=True))
+def run_job(catalog, read, scratch, runner="FnApiRunner"):
+    return profile_chunks(beam.Pipeline(runner), catalog, read, str(scratch), tqdm(disable=True))
 
 
 def read_nothing(error, *_):
@@ -151,3 +153,48 @@ def test_a_bug_on_a_worker_is_a_crash_and_a_folder_that_it_cannot_see_is_a_stop(
     shutil.rmtree(tmp_path / "data")
     with pytest.raises(ImagenormError, match="a Beam worker cannot see this folder"):
         run_job(catalog, functools.partial(read_nothing, None), tmp_path / "c")
+
+
+class RunnerAfter(FnApiRunner):
+    """Beam's own runner, which first calls a function with the pipeline."""
+
+    def __init__(self, action):
+        super().__init__()
+        self._action = action
+
+    def run_pipeline(self, pipeline, options):
+        self._action(pipeline)
+        return super().run_pipeline(pipeline, options)
+
+
+class Deliver(beam.pipeline.PTransformOverride):
+    """Makes a job deliver the chunks at these positions, as a faulty runner might."""
+
+    def __init__(self, positions):
+        self._positions = positions
+
+    def matches(self, applied):
+        return applied.full_label == "Create"
+
+    def get_replacement_transform_for_applied_ptransform(self, applied):
+        return beam.Create([applied.transform.values[position] for position in self._positions])
+
+
+def test_a_lost_or_repeated_chunk_is_a_stop(data, tmp_path):
+    catalog, read = resolve(Config(data=str(data / "day-1"))).catalog, functools.partial(read_nothing, None)
+
+    def deliver(*positions):
+        runner = RunnerAfter(lambda pipeline: pipeline.replace_all([Deliver(positions)]))
+        return run_job(catalog, read, tmp_path / "".join(map(str, positions)), runner)
+
+    assert deliver(1, 0).passed_over == 2
+    for positions in ([0], [0, 0], [0, 1, 1]):
+        with pytest.raises(ImagenormError, match=f"lost or repeated work: it gave {len(positions)} results? for 2"):
+            deliver(*positions)
+
+
+def test_a_worker_of_another_release_is_a_stop(data, tmp_path, monkeypatch):
+    catalog, ours = resolve(Config(data=str(data / "day-1"))).catalog, imagenorm.__version__
+    runner = RunnerAfter(lambda _: monkeypatch.setattr(imagenorm, "__version__", "9.0.0"))
+    with pytest.raises(ImagenormError, match=f"has imagenorm 9.0.0, and the job was started with {ours}"):
+        run_job(catalog, functools.partial(read_nothing, None), tmp_path, runner)

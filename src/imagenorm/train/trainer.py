@@ -62,23 +62,9 @@ def _train(fn_args: Any, cache_folder: str) -> None:
         backup = Backup(custom["backup"], inputs, custom, recorder.save if recorder else None)
     with recorder or contextlib.nullcontext(), contextlib.closing(Curve(options.epochs, logs)) as curve:
         if custom.get("is_own_loop"):
-            shapes, loss = _shapes(task, batches), task.loss(None, None)
-            training = own_loop.Training(
-                batches, validation, *shapes, list(description.classes), options.epochs, loss, curve.log_epoch
-            )
-            model = own_loop.run(UserCode.from_json(code).load(), training, curve)
-            _check_output(model, task, batches)
+            model = _train_in_own_loop(code, description, batches, validation, options, curve)
         else:
-            strategy = devices.strategy_for(options.batch_size, description.counts)
-            if strategy.num_replicas_in_sync > 1:  # A short batch may leave a GPU nothing, and its batch norm NaN.
-                batches = batches.take(description.counts[TRAIN] // options.batch_size)
-            with strategy.scope():
-                model = _compiled_model(task, batches, options, code)
-            if start:
-                keras_file.warm_start(model, description, start)
-            if code and validation is not None and not _can_evaluate(model, validation):
-                validation = None
-            loop.fit(model, batches, validation, options, curve, backup)
+            model = _train_with_fit(code, description, batches, validation, options, curve, start=start, backup=backup)
 
     serve = saved_model.write(model, preprocessing, export)["serve_examples"]
     keras_file.save(model, export)
@@ -89,6 +75,50 @@ def _train(fn_args: Any, cache_folder: str) -> None:
     card.save(os.path.join(fn_args.model_run_dir, scorecard.FILE_NAME))
     if backup:
         backup.remove()
+
+
+def _train_in_own_loop(
+    code: str,
+    description: Description,
+    batches: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
+    options: Train,
+    curve: Curve,
+) -> keras.Model:
+    """Returns the model that the user's `train.run_fn` trained, once it is known to suit the task."""
+    task = description.bound_task()
+    shapes, loss = _shapes(task, batches), task.loss(None, None)
+    training = own_loop.Training(
+        batches, validation, *shapes, list(description.classes), options.epochs, loss, curve.log_epoch
+    )
+    model = own_loop.run(UserCode.from_json(code).load(), training, curve)
+    _check_output(model, task, batches)
+    return model
+
+
+def _train_with_fit(
+    code: str | None,
+    description: Description,
+    batches: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
+    options: Train,
+    curve: Curve,
+    *,
+    start: str | None,
+    backup: Backup | None,
+) -> keras.Model:
+    """Builds the user's model or the default one, and trains it from new weights or from the pushed version `start`."""
+    strategy = devices.strategy_for(options.batch_size, description.counts)
+    if strategy.num_replicas_in_sync > 1:  # A short batch may leave a GPU nothing, and its batch norm NaN.
+        batches = batches.take(description.counts[TRAIN] // options.batch_size)
+    with strategy.scope():
+        model = _compiled_model(description.bound_task(), batches, options, code)
+    if start:
+        keras_file.warm_start(model, description, start)
+    if code and validation is not None and not _can_evaluate(model, validation):
+        validation = None
+    loop.fit(model, batches, validation, options, curve, backup)
+    return model
 
 
 def _last_pushed(folder: str | None) -> str | None:
