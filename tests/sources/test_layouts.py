@@ -1,6 +1,7 @@
 """Folders laid out as public data sets are: each is understood as it was built, or refused with the cause."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ TWO_BY_TWO = {("train", "a"): 2, ("train", "b"): 2, ("eval", "a"): 2, ("eval", "
         "{seg_train/seg_train,seg_test/seg_test}/{a,b}/{1,2}.png",
         "pets/{Train,Valid}/{a,b}/{1,2}.png",
         "{trainset,valset}/{a,b}/deep/{1,2}.png",
+        "{traindata,validdata}/{a,b}/{1,2}.png",
+        "{imgtrain,imgtest}/{a,b}/{1,2}.png",
         "{train,holdout}/{a,b}/{1,2}.png",
         "{lernen,test}/{a,b}/{1,2}.png",
         "{a,b}/{train,val}/{1,2}.png",
@@ -34,21 +37,26 @@ def test_splits_are_told_from_classes(tree, tmp_path):
     assert understood(tmp_path).warnings == []
 
 
-@pytest.mark.parametrize("classes", ["train,car,ship", "bullet_train,test_tube", "mask,no_mask", "input,other,output2"])
+@pytest.mark.parametrize(
+    "classes",
+    ["train,car,ship", "bullet_train,test_tube", "mask,no_mask", "input,other,output2", "trainer,tester,cook,pilot"],
+)
 def test_classes_may_sound_like_splits_or_features(classes, tmp_path):
     found = understood(build(tmp_path, f"{{{classes}}}/{{1,2}}.png"))
     assert (counts(found), found.warnings) == ({(None, name): 2 for name in classes.split(",")}, [])
 
 
-def test_flat_splits_with_a_word_that_says_nothing(tmp_path):
-    assert counts(understood(build(tmp_path, "{train_data,val}/{1,2}.png"))) == {("train", None): 2, ("eval", None): 2}
+@pytest.mark.parametrize("folders", ["train_data,val", "traincrop,valcrop", "trainingpics,validationpics"])
+def test_flat_splits_with_a_word_that_says_nothing(folders, tmp_path):
+    assert counts(understood(build(tmp_path, f"{{{folders}}}/{{1,2}}.png"))) == {("train", None): 2, ("eval", None): 2}
 
 
 def test_nameless_folders_with_the_same_subfolders_stop_a_run_and_either_key_settles_it(tmp_path):
     build(tmp_path, "{north,south}/{a,b}/{1,2}.png")
     with pytest.raises(ImagenormError, match=r"splits: \{train: north, eval: south\}.*splits: \{train: \.\}"):
         as_used(tmp_path)
-    assert "same subfolders" in understood(tmp_path).warnings[0]
+    (template,) = re.findall(r'same subfolders.*source: "(.*)"', understood(tmp_path).warnings[0])
+    assert counts(understood(tmp_path, features={"image": {"source": template}})) == {(None, "a"): 4, (None, "b"): 4}
     assert as_used(tmp_path, splits={"train": "north", "val": "south"}) == TWO_BY_TWO
     assert counts(understood(tmp_path, splits={"train": "."})) == {("train", "north"): 4, ("train", "south"): 4}
 

@@ -34,6 +34,7 @@ from trees import build, counts, understood
         ("{split=val}/{größe}", "val/1", {"split": "val", "größe": "1"}),
         ("{split=val}/{*}", "train/1", None),
         ("./{a}.png", "x.png", {"a": "x"}),
+        ("!{**}/{*}.png", "x/y.png", {"**": "x/"}),
     ],
 )
 def test_matching(template, path, values):
@@ -184,6 +185,46 @@ def test_an_open_layout_stops_and_every_reading_that_it_offers_works(files, mess
     assert any(abs(mean - 100) < 1 for mean in means)
 
 
+def other(mean):
+    return lambda key: picture(mean)(key * 2)
+
+
+AMONG_IMAGES = {
+    "masks in a folder of each case": {"{0}/scan/i{1}.png": picture(100, 1), "{0}/Ground/liver_{1}7.png": mask(255)},
+    "masks in folders of their kinds": {"{0}/a{1}.tif": picture(100), "{0}/nuclei/9{1}.tif": mask(255),
+                                        "{0}/glands/8{1}.tif": mask(255)},
+    "one mask beside several views": {"{0}/im{1}.png": picture(100), "{0}/visible.png": mask(255)},
+    "masks in colours": {"{0}/{1}.jpg": picture(100), "{0}/drawn7{1}.png": mask((0, 0, 142))},
+    "masks in JPEG files": {"{0}/{1}.jpg": picture(100), "{0}/seg7{1}.jpg": mask(255)},
+    "thumbnails in each class": {"{0}/{1}.jpg": picture(100), "{0}/small/{1}.jpg": picture(60)},
+    "classes unpacked twice": {"set/{0}/{0}{1}.png": picture(100), "set/set/{0}/{0}{1}.png": picture(60)},
+    "classes again in another folder": {"{0}/{0}{1}.png": picture(100), "augmented/{0}/x{1}.png": other(60)},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("cases", [3, 70])  # Few enough to be compared with each other, and too many.
+@pytest.mark.parametrize("files", AMONG_IMAGES.values(), ids=AMONG_IMAGES)
+def test_other_files_among_the_images_of_each_folder_are_never_pooled(files, cases, tmp_path):
+    names = [f"{'ghijklmnop'[number // 10]}{'qrstuvwxyz'[number % 10]}k" for number in range(cases)]
+    data = Miniature([f"{name} {n}" for name in names for n in (1, 2)], files, {}, 0).build(tmp_path / "data")
+    first, *_ = readings(refusal("stats", data))
+    found = image_stats(put(tmp_path / "c.yaml", f"data: data\n{first}"))
+    assert found["images"] == 2 * cases and np.allclose(found["mean"], 100, atol=1)
+
+
+@pytest.mark.parametrize(("images", "masks"), [("", "masks/"), ("", "gt/dense/"), ("{0}_photo/", "{0}_lesion/")])
+def test_images_pair_with_the_masks_in_a_folder_of_their_case(images, masks, tmp_path):
+    files = {f"{{0}}/{images}{{1}}.png": picture(100), f"{{0}}/{masks}{{1}}.png": mask(6)}
+    miniature = Miniature(["oak 1", "oak 2", "elm 1", "elm 2"], files, {"image": [100] * 3, "mask": [3]}, 4)
+    assert miniature.outcome(tmp_path) == "right"
+
+
+def test_each_of_two_sets_with_masks_of_its_own_is_offered(tmp_path):
+    files = {"TE/TE-Image/e{0}x.jpg": picture(50), "TE/TE-Mask/e{0}x.png": mask(2)}
+    files |= {"TR/TR-Image/{0}{0}.jpg": picture(100), "TR/TR-Mask/{0}{0}.png": mask(6)}
+    assert Miniature(["1", "2", "3"], files, {"image": [100] * 3, "mask": [3]}, 3).outcome(tmp_path) == "pasted"
+
+
 def random_data_set(seed):
     """Returns a miniature and the config that describes it."""
     draw = random.Random(seed)
@@ -248,6 +289,17 @@ def drawing(key):
     return (picture(100, 1)(key) > 110).astype(np.uint8) * 255
 
 
+def handwriting(shades):
+    """Files of a black page with a stroke in this many shades of grey."""
+
+    def pixels(key):
+        page = np.zeros((32, 32), np.uint8)
+        page[4:28, 12:18] = np.random.default_rng(list(key.encode())).integers(256 - shades, 256, (24, 6))
+        return page
+
+    return pixels
+
+
 ORDINARY = {
     "numbered alike": {"{0}/{1}.png": picture(100)},
     "named after their class": {"{0}/{0}.{1}.jpg": picture(100)},
@@ -260,6 +312,8 @@ ORDINARY = {
     "some copies": {"{0}/{1}.jpg": picture(100), ("{0}/{1} - Copy.jpg", 2): picture(100)},
     "grey among colour": {"{0}/{1}.jpg": picture(100), ("{0}/old{1}.jpg", 1): picture(100, 1)},
     "masks on faces": {"with_mask/{0}{1}.jpg": picture(100), "without_mask/{0}{1}.jpg": lambda key: picture(90)(key * 2)},
+    "handwriting in two styles": {"{0}/thin{1}.png": handwriting(20), "{0}/bold7{1}.png": handwriting(200)},
+    "a rare drawing": {f"{{0}}/{{1}}{n}.jpg": other(100 + n) for n in range(4)} | {("{0}/plan{1}.gif", 2): mask(255)},
     "folders within": {"{0}/2024/{1}.png": picture(100), "{0}/2025/{1}.png": lambda key: picture(90)(key * 2),
                        ("{0}/scans/{1}.png", 1): picture(80)},
 }  # fmt: skip

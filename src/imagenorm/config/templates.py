@@ -46,7 +46,7 @@ class Template:
         if crowded or self.text.count("{**}") > 1:
             problem = f"more than {_MOST_IN_A_SEGMENT} names between two slashes" if crowded else "{**} twice"
             raise ImagenormError(f"the template {self.text!r} has {problem}. Join some of them into one.")
-        if any(not token.lastgroup for token in _TOKEN.finditer(self.text)):
+        if any(not token.lastgroup for token in self._tokens):
             raise ImagenormError(
                 f"the template {self.text!r} has a brace that is not part of a name. Write names like {{id}}, "
                 "{**}/ for any folders, and {{ or }} for a brace in a file's name."
@@ -57,14 +57,17 @@ class Template:
         return self.text.startswith("!")
 
     @functools.cached_property
+    def _tokens(self) -> list[re.Match[str]]:
+        return list(_TOKEN.finditer(self.text.removeprefix("!").removeprefix("./")))
+
+    @functools.cached_property
     def names(self) -> list[str]:
-        tokens = _TOKEN.finditer(self.text)
-        return list(dict.fromkeys(t["name"] or SUBFOLDERS for t in tokens if t["name"] or t["subfolders"]))
+        return list(dict.fromkeys(t["name"] or SUBFOLDERS for t in self._tokens if t["name"] or t["subfolders"]))
 
     @functools.cached_property
     def exactness(self) -> int:
         """How much of a path the template spells out. Of two that match a file, the more exact one has it."""
-        spelled = sum(bool(token["literal"]) + len(token["text"] or "") for token in _TOKEN.finditer(self.text))
+        spelled = sum(bool(token["literal"]) + len(token["text"] or "") for token in self._tokens)
         return spelled + (CHANNEL in self.names) * min(map(len, self.channels), default=0)
 
     def match(self, path: str) -> dict[str, str] | None:
@@ -77,7 +80,7 @@ class Template:
         # Known words are tried first, so that {split}{label} reads trainA as train and A.
         patterns = {SPLIT: f"(?i:{_one_of(list(SPLIT_NAMES))})|[^/]+", CHANNEL: _one_of(self.channels) or "[^/]+"}
         parts, seen = [], list[str]()
-        for token in _TOKEN.finditer(self.text.removeprefix("!").removeprefix("./")):
+        for token in self._tokens:
             name = token["name"] or (token["subfolders"] and SUBFOLDERS)
             if not name:
                 parts.append("[^/]*" if token["any"] else re.escape(token["literal"][0]))

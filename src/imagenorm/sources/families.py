@@ -17,9 +17,10 @@ from imagenorm.sources.examples import TRAIN, printable
 from imagenorm.sources.location import FoundFile
 from imagenorm.sources.names import SPLIT_WORD, channel_in, grouped, role_of, split_marks
 
+ClassLevels = Mapping[str | None, int | None]  # For each split, the place in a folder's `names` that gives the class.
 _MOST_BRANCHES = 16  # A level with more folders holds classes or cases.
 _MOST_WORDS = 256
-_SAMPLED_NAMES = 400
+SAMPLED_NAMES = 400
 _GAP = "\0"  # Stands for a family's word in the middle of a name.
 # Where in a name a family's word may stand: last, first, or before one or two more words.
 _WORD_PLACES = [
@@ -173,7 +174,7 @@ def align(family: Family, reference: Family, split: str | None, fixed: Affixes |
     own, others = family.within(split), grouped(reference.within(split), lambda folder: folder.key)
     if not own or not others:
         return None
-    sampled = _sampled(own, _SAMPLED_NAMES // 10)
+    sampled = sampled_stems(own, SAMPLED_NAMES // 10)
     reachable = min(1, sum(len(folder.files) for group in others.values() for folder in group) / _count(own))
     options = itertools.product(family.common_affixes(split), [fixed] if fixed else reference.common_affixes(split))
     for affixes, theirs in sorted(options, key=lambda pair: len("".join([*pair[0], *pair[1]]))):
@@ -194,7 +195,7 @@ def _count(folders: Iterable[Folder]) -> int:
     return sum(len(folder.files) for folder in folders)
 
 
-def _sampled(folders: Sequence[Folder], count: int) -> list[tuple[Folder, str]]:
+def sampled_stems(folders: Sequence[Folder], count: int) -> list[tuple[Folder, str]]:
     """Draws stems at random, but the same ones each time. An even stride could meet the same channel every time."""
     draw = random.Random(0)
     chosen = folders if len(folders) <= count else draw.sample(folders, count)
@@ -225,12 +226,16 @@ def candidates(folders: list[Folder]) -> Iterator[list[Family]]:
 def branches_at(folders: list[Folder], level: int) -> list[Family]:
     """Returns a family for each name at a level. The folders that several of them have tell the examples apart."""
     deep = [folder for folder in folders if len(folder.names) > level]
+    if level and all(_repeats_its_parent(folder, level) for folder in deep):
+        deep = [_without_parents_name(folder, level) for folder in deep]
     is_numbered = _share_their_numbers({folder.names[level] for folder in deep})
     groups = grouped(deep, lambda folder: _without_number(folder.names[level]) if is_numbered else folder.names[level])
-    if not 1 < len(groups) <= 4 * _MOST_BRANCHES:
+    above = [folder for folder in folders if len(folder.names) <= level]  # Images may lie beside their masks' folder.
+    sides = [*groups.values(), *filter(None, [above])]
+    if not 1 < len(sides) <= 4 * _MOST_BRANCHES:
         return [Family(group, (name,)) for name, group in groups.items()]
     branches_with = collections.Counter(
-        name for group in groups.values() for name in {n for f in group for at, n in enumerate(f.names) if at != level}
+        name for side in sides for name in {n for f in side for at, n in enumerate(f.names) if at != level}
     )
 
     def keyed(folder: Folder) -> Folder:
@@ -244,6 +249,19 @@ def branches_at(folders: list[Folder], level: int) -> list[Family]:
         return folder._replace(key_levels=levels)
 
     return [Family(list(map(keyed, group)), (name,)) for name, group in groups.items()]
+
+
+def _repeats_its_parent(folder: Folder, level: int) -> bool:
+    """Tells whether the name at a level is that of the folder above and a further word, as in case7/case7_lesion."""
+    return bool(re.match(rf"{re.escape(folder.names[level - 1])}[_\-. ].", folder.names[level]))
+
+
+def _without_parents_name(folder: Folder, level: int) -> Folder:
+    """Returns the folder with only the further word as its name at a level, so that all cases have the same there."""
+    parent, name = folder.names[level - 1 : level + 1]
+    text = folder.texts[folder.levels[level]].replace(escape(parent), "{*}", 1)
+    names = (*folder.names[:level], name[len(parent) + 1 :], *folder.names[level + 1 :])
+    return folder.with_texts({level: text})._replace(names=names)
 
 
 def _share_their_numbers(names: set[str]) -> bool:
@@ -298,7 +316,7 @@ def _by_word(folders: list[Folder]) -> Iterator[list[Family]]:
     for folder in folders:
         stems[folder.split, folder.split_value, folder.names, folder.texts].update(folder.files)
     sampled = [
-        (stems[f.split, f.split_value, f.names, f.texts], f, stem) for f, stem in _sampled(folders, _SAMPLED_NAMES)
+        (stems[f.split, f.split_value, f.names, f.texts], f, stem) for f, stem in sampled_stems(folders, SAMPLED_NAMES)
     ]
     divisions = [(place, words) for place in _WORD_PLACES if (words := _family_words(sampled, place))]
     for place, words in sorted(divisions, key=lambda item: not any(role_of(w) or channel_in(w) for w in item[1])):

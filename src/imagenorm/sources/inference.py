@@ -3,24 +3,23 @@
 import collections
 import json
 import re
-from collections.abc import Iterable, Mapping
 
 from imagenorm.config import IMAGE
 from imagenorm.errors import ImagenormError, suggestion
 from imagenorm.formats import recognition
 from imagenorm.sources import families as by_name
 from imagenorm.sources import layout as folder_roles
+from imagenorm.sources import pooling, unpaired_masks
 from imagenorm.sources.examples import TRAIN
-from imagenorm.sources.families import Family, Folder
+from imagenorm.sources.families import Folder
 from imagenorm.sources.judging import MOST_OPTIONS, Evidence, Look, Question, Reading, example_of
 from imagenorm.sources.location import FoundFile, Location
-from imagenorm.sources.names import grouped, question, role_of, some
+from imagenorm.sources.names import role_of, some
 from imagenorm.sources.proposal import layout_of, layout_of_lone_images
 from imagenorm.sources.protocol import Listing
 from imagenorm.sources.templated import Layout
 
 _CLASS_AND_NUMBER = re.compile(r"(\D+?)([_\-. ]+)\(?\d+\)?")
-_POOLED = ["features:", "  image: {}"]
 
 
 def infer(found: list[FoundFile], location: Location, listing: Listing, look: Look) -> tuple[list[FoundFile], Layout]:
@@ -32,15 +31,15 @@ def infer(found: list[FoundFile], location: Location, listing: Listing, look: Lo
     folders = by_name.folders_of(found, **grouping)
     is_pooled = len(data.features) == 1 and not any(feature.source for feature in data.features.values())
     verdict = None if is_pooled else _named(folders, location, look) if data.features else _inferred(folders, look)
-    if isinstance(verdict, Question):
-        options = [(option.reason, layout_of(option, data).config_lines()) for option in verdict.options[:MOST_OPTIONS]]
-        raise _stop(location, verdict.problem, options)
-    if verdict is None:
+    if not isinstance(verdict, Reading):
         kept, levels = folder_roles.class_levels(found, listing)
         folders = folders if len(kept) == len(found) else by_name.folders_of(kept, **grouping)
-        if not is_pooled:
-            _check_formats(folders, levels, location)
         layout = layout_of_lone_images(next(iter(data.described())), folders, levels)
+        if not is_pooled:
+            pooling.check_classes_stand_once(folders, levels, location)
+            _ask(verdict, location)
+            pooling.check_formats(folders, levels, location)
+            pooling.check_holds_no_masks(unpaired_masks.find(folders, levels, look), layout, location)
         if set(levels.values()) == {None}:
             listing.label_doubt = _classes_in_names(folders, layout)
         return kept, layout
@@ -51,8 +50,11 @@ def infer(found: list[FoundFile], location: Location, listing: Listing, look: Lo
     return [file for file in found if file.path in used], layout_of(verdict, data)
 
 
-def _stop(location: Location, problem: str, options: Iterable[tuple[str, list[str]]]) -> ImagenormError:
-    return question(location.name, problem, [*options, ("All files are images of one kind", _POOLED)])
+def _ask(asked: Question | None, location: Location) -> None:
+    """Raises if there is a question, and offers its readings."""
+    if asked:
+        layouts = ((option.reason, layout_of(option, location.data)) for option in asked.options[:MOST_OPTIONS])
+        raise pooling.stop(location, asked.problem, [(reason, layout.config_lines()) for reason, layout in layouts])
 
 
 def _inferred(folders: list[Folder], look: Look) -> Reading | Question | None:
@@ -124,23 +126,3 @@ def _named(folders: list[Folder], location: Location, look: Look) -> Reading:
         f"{location.name}: has no folder {wanted[missing]!r} for the feature {missing!r}, and no names end so. "
         f"{suggestion(wanted[missing], present[:20])}"
     )
-
-
-def _check_formats(folders: list[Folder], levels: Mapping[str | None, int | None], location: Location) -> None:
-    """Raises if scans lie among files of another format, whose values would be on another scale."""
-
-    def scan_format(folder: Folder) -> str:
-        file_format = recognition.by_name(next(iter(folder.files.values())).path)
-        return file_format.name if file_format and file_format.is_scan else "other"
-
-    named = [folder for folder in folders if recognition.by_name(next(iter(folder.files.values())).path)]
-    if len(groups := grouped(named, scan_format)) > 1:
-        shown = [example_of(Family(group)) for group in groups.values()]
-        options = (
-            (
-                f"The images are like {file}",
-                layout_of_lone_images(IMAGE, group, levels, with_extension=True).config_lines(),
-            )
-            for file, group in zip(shown, groups.values(), strict=True)
-        )
-        raise _stop(location, f"{some(shown)} are of different kinds", options)

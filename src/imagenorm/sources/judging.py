@@ -14,10 +14,10 @@ from imagenorm.sources.location import FoundFile
 from imagenorm.sources.names import channel_in, channel_order, grouped, role_of, some
 
 Look = Callable[[Sequence[FoundFile]], list[Sample | None]]
-_SAMPLES = 3  # Of each family.
-_FEW_IDS = 8
+SAMPLES = 3  # Of each family.
+FEW_IDS = 8
 MOST_OPTIONS = 12
-_HINTS_AT_MASKS = re.compile(r"mask|label|annot|truth|seg|manual|semantic|instance|trimap|(?<![a-z])gt", re.IGNORECASE)
+HINTS_AT_MASKS = re.compile(r"mask|label|annot|truth|seg|manual|semantic|instance|trimap|(?<![a-z])gt", re.IGNORECASE)
 _HINTS_AT_INSTANCES = re.compile(r"object|inst|panoptic", re.IGNORECASE)
 
 
@@ -45,7 +45,7 @@ class Evidence:
 
     @functools.cached_property
     def _samples(self) -> dict[Family, list[Sample]]:
-        chosen = {family: list(itertools.islice(family.files, _SAMPLES)) for family in self.families}
+        chosen = {family: list(itertools.islice(family.files, SAMPLES)) for family in self.families}
         samples = iter(self.look([file for files in chosen.values() for file in files]))
         return {family: list(filter(None, [next(samples) for _ in files])) for family, files in chosen.items()}
 
@@ -65,7 +65,7 @@ class Evidence:
     def _role(self, family: Family) -> str | None:
         """Returns the feature that a family's own name and its pixels speak for."""
         named = next(filter(None, map(role_of, family.markers[::-1])), None)
-        hinted = [other for other in self.families if _HINTS_AT_MASKS.search("/".join(other.markers))]
+        hinted = [other for other in self.families if HINTS_AT_MASKS.search("/".join(other.markers))]
         if family not in hinted or (len(hinted) == len(self.families) and named != IMAGE):
             return named if len(hinted) < len(self.families) else None
         if named == TARGET:  # Ground truth is a mask if it holds ids.
@@ -76,7 +76,7 @@ class Evidence:
         """Tells whether pixels alone show that a family holds masks, and the other one images."""
         if not self._holds_ids(family) or self._holds_ids(image) or not self._samples[image]:
             return False
-        if not self._all(family, lambda sample: sample.is_patchy or len(sample.levels) <= _FEW_IDS):
+        if not self._all(family, lambda sample: sample.is_patchy or len(sample.levels) <= FEW_IDS):
             return False
         has_shapes = any(len(sample.levels) > 1 for sample in self._samples[family])
         return (has_shapes and not self._could_be_masks(image)) or self._all(image, lambda sample: sample.has_colours)
@@ -134,7 +134,7 @@ class Evidence:
         return all(first.size == second.size for first, second in self._sampled_pairs(alignment))
 
     def _sampled_pairs(self, alignment: Alignment) -> list[tuple[Sample, Sample]]:
-        samples = self.look([file for pair in alignment.pairs[:_SAMPLES] for file in pair])
+        samples = self.look([file for pair in alignment.pairs[:SAMPLES] for file in pair])
         return [(first, second) for first, second in zip(samples[::2], samples[1::2], strict=True) if first and second]
 
     def _show_one_scene(self, alignment: Alignment) -> bool:
@@ -171,10 +171,18 @@ class Evidence:
         if any(len(group) > 1 for group in best.values()):
             return self._question("may each hold the masks", parallel, answers, shown=list(answers))
         if unexplained or not (image_stands_out or channels == [sorted(parallel, key=_in_channel_order)]):
-            return self._question("may each be the images", parallel, answers, shown=[*parallel, *unexplained])
+            asked = self._question("may each be the images", parallel, answers, shown=[*parallel, *unexplained])
+            return asked._replace(options=asked.options + self._readings_without([*parallel, *answers]))
         features = {IMAGE: channels[0] if channels and not image_stands_out else [image], **best}
         held = "hold few values" if all(self._could_be_masks(group[0]) for group in best.values()) else "are named so"
         return Reading(features, f"the names agree, and the {' and '.join(best)} files {held}")
+
+    def _readings_without(self, taken: list[Family]) -> list[Reading]:
+        """Returns the readings of the other families, which may be images with masks of their own."""
+        verdict = Evidence([family for family in self.families if family not in taken], self.look).verdict()
+        if isinstance(verdict, Reading):
+            return [verdict._replace(reason=f"The images are like {example_of(verdict.features[IMAGE][0])}")]
+        return verdict.options if verdict else []
 
     def _without_answers(
         self, parallel: list[Family], alignments: Mapping[Family, Alignment], unrelated: list[Family], *, is_image: bool

@@ -4,11 +4,13 @@ import collections
 import itertools
 import re
 from collections.abc import Collection
+from operator import itemgetter
 
 from imagenorm.config import IMAGE, Data
+from imagenorm.config.templates import SPLIT_NAMES
 from imagenorm.sources.examples import EVAL, TRAIN
 from imagenorm.sources.location import FoundFile
-from imagenorm.sources.names import name_key, role_of, some, split_in, split_marks, without_split_word
+from imagenorm.sources.names import grouped, name_key, role_of, some, split_in, split_marks, without_split_word
 from imagenorm.sources.protocol import Listing
 
 Tree = set[tuple[str, ...]]  # The folders that hold files.
@@ -81,13 +83,9 @@ def _splits_at(tree: Tree, level: int, reserved: Collection[str]) -> dict[str, t
     below = _subfolders(tree, level)
     words_by_name = {name: split_in(name) for name in below if name.lower() not in reserved}
     named = {name: (split, rest) for name, (split, rest) in words_by_name.items() if split}
-    for bare, name in itertools.product([name for name in named if not named[name][1]], words_by_name):
-        if (
-            name not in named
-            and name.startswith(bare)
-            and sum(other.endswith(name[len(bare) :]) for other in words_by_name) > 1
-        ):
-            named[name] = named[bare][0], name[len(bare) :]  # As trainannot beside train, and valannot beside val.
+    glued = _glued_splits([name for name in words_by_name if name not in named])
+    if 2 * len(named | glued) > len(below):  # Among many classes, "trainer" and "tester" are two more.
+        named |= glued
     others = [name for name in below if name not in named]
     trains = [name for name in named if named[name][0] == TRAIN]
     held_out = [name for name in named if name not in trains]
@@ -111,6 +109,17 @@ def _splits_at(tree: Tree, level: int, reserved: Collection[str]) -> dict[str, t
     if len(unnamed) == 1 and not (trains and held_out):
         named[unnamed[0]] = EVAL if trains else TRAIN, named[anchor][1]
     return _without_rivals(named)
+
+
+def _glued_splits(names: list[str]) -> dict[str, tuple[str, str]]:
+    """Returns the split and the rest of names that differ only in a split's word, as traindata and testdata do."""
+    cuts = {
+        name: (SPLIT_NAMES[word], rest)
+        for name, word in itertools.product(names, sorted(SPLIT_NAMES, key=len))  # The longest word that fits wins.
+        for rest in {name.lower().removeprefix(word), name.lower().removesuffix(word)} - {name.lower()}
+    }
+    splits_with = {rest: {split for split, _ in group} for rest, group in grouped(cuts.values(), itemgetter(1)).items()}
+    return {name: cut for name, cut in cuts.items() if TRAIN in splits_with[cut[1]] and len(splits_with[cut[1]]) > 1}
 
 
 def _without_rivals(named: dict[str, tuple[str, str]]) -> dict[str, tuple[str, tuple[str, ...]]]:
@@ -226,8 +235,9 @@ def _doubt_if_alike(found: list[FoundFile], level: int, listing: Listing) -> Non
     widest = max(below.values(), key=len)
     alike = [name for name in below if len(below[name] & widest) > 1 and 2 * len(below[name] & widest) >= len(widest)]
     if len(alike) > 1:
+        template = "{*}/" * level + "{folder}/{label}/{**}/{*}"
         listing.class_doubts.append(
             f"{some(alike)} have the same subfolders ({some(sorted(widest))}). If they are splits, say which in a "
             f"config, as in `splits: {{train: {alike[0]}, eval: {alike[1]}}}`. If they are the classes, write "
-            "`splits: {train: .}`. If their subfolders are, give a template with {label} there."
+            f'`splits: {{train: .}}`. If their subfolders are, write `features: {{image: {{source: "{template}"}}}}`.'
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from imagenorm.config import LABEL, MASK, TARGET, Data
 from imagenorm.config.templates import Template, escape
-from imagenorm.sources.families import Affixes, Family, Folder, align
+from imagenorm.sources.families import Affixes, ClassLevels, Family, Folder, align
 from imagenorm.sources.judging import Reading, channel_of, example_of
 from imagenorm.sources.names import SPLIT_WORD, grouped
 from imagenorm.sources.templated import Layout
@@ -86,7 +86,7 @@ def _split_values(folders: Iterable[Folder]) -> dict[str, list[str]]:
 
 
 def layout_of_lone_images(
-    name: str, folders: list[Folder], levels: Mapping[str | None, int | None], *, with_extension: bool = False
+    name: str, folders: list[Folder], levels: ClassLevels, *, with_extension: bool = False
 ) -> Layout:
     """Writes the templates of images that stand alone, with `{label}` at each split's level of classes."""
 
