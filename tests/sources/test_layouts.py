@@ -196,6 +196,14 @@ def test_yolo_with_its_caches(folders, tmp_path):
     assert image_stats(tmp_path, "--split", "all")["images"] == 2
 
 
+@pytest.mark.parametrize("name", ["train", "trainval", "TrainSet"])
+def test_lists_of_names_with_further_cells_give_the_splits(name, tmp_path):
+    build(tmp_path, "images/{a_1,a_2,b_1}.jpg")
+    put(tmp_path / f"annotations/{name}.txt", "a_1 1 1 1\nb_1 2 1 2\n")
+    put(tmp_path / "annotations/test.txt", "a_2 1 1 1\n")
+    assert counts(understood(tmp_path)) == {("train", None): 2, ("test", None): 1}
+
+
 def test_pascal_voc(tmp_path):
     root = tmp_path / "VOCdevkit" / "VOC2012"
     build(root, "JPEGImages/{1,2,3,4,5}.jpg", "Segmentation{Class,Object}/{1,2,3}.png", "Annotations/{1,2,3,4,5}.xml")

@@ -170,6 +170,12 @@ STOPS = {
     "one scene twice": ({"x/{0}.png": picture(100), "y/{0}.png": picture(50)}, "show the same scenes"),
     "masks with other names": ({"x/{0}.png": picture(100), "y/{0}7{0}.png": mask(3)}, "is a mask"),
     "sequences or classes": ({"t1/{0}.png": picture(100, 1), "t2/{0}.png": lambda key: picture(50, 1)(key * 2)}, "or classes"),
+    "copies beside other files": ({"x/{0}.png": picture(100), "y/{0}.png": picture(50), "z/{0}7{0}.png": picture(70)},
+                                  "show the same scenes"),
+    "grey layers beside other files": ({"fg/{0}.png": picture(100), "matte/{0}.png": lambda key: picture(50, 1)(key * 2),
+                                        "bg/{0}7{0}.png": picture(70)}, "have the same names"),
+    "masks for each channel": ({f"{kind}/a{{0}}_w{n}.tif": pixels for n in (1, 2) for kind, pixels in
+                                {"images": picture(100, 1), "ground_truth": mask(255)}.items()}, "of different kinds"),
     "other sensors": ({"{0}_dem.tif": lambda key: picture(900, 1, "int16")(key * 2), "{0}_pan.tif": picture(100, 1, "int16")},
                       "have the same names"),
 }  # fmt: skip
@@ -185,8 +191,24 @@ def test_an_open_layout_stops_and_every_reading_that_it_offers_works(files, mess
     assert any(abs(mean - 100) < 1 for mean in means)
 
 
-def other(mean):
-    return lambda key: picture(mean)(key * 2)
+def other(mean, bands=3, dtype="uint8"):
+    """Files that show another scene for each mean."""
+    return lambda key: picture(mean, bands, dtype)(f"{key} {mean}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "means"),
+    [
+        ("C{n}-cell{{0}}.tif", lambda mean: other(mean, 1), [100, 101, 102]),  # By the letter alone.
+        ("W{{0}}F1Z1C{n}.tif", lambda mean: other(mean, 1, "uint16"), [300, 100]),
+        ("s{{0}}c{n}_ORG.tif", lambda mean: other(mean, 1), [100, 50]),
+        ("A{{0}}f00d{n}.tif", lambda mean: other(mean, 1, "uint16"), [100, 900, 300]),  # By their scales.
+        ("IMG_{{0}}_{n}.tif", lambda mean: picture(mean, 1, "uint16"), range(100, 112)),  # By their scene.
+    ],
+)
+def test_numbered_files_that_may_be_channels_stop_and_are_offered_as_such(name, content, means, tmp_path):
+    files = {name.format(n=number): content(mean) for number, mean in enumerate(means, 1)}
+    assert Miniature(["21", "22", "37"], files, {"image": list(means)}, 3).outcome(tmp_path) == "pasted"
 
 
 AMONG_IMAGES = {
@@ -215,7 +237,7 @@ def test_other_files_among_the_images_of_each_folder_are_never_pooled(files, cas
 @pytest.mark.parametrize(("images", "masks"), [("", "masks/"), ("", "gt/dense/"), ("{0}_photo/", "{0}_lesion/")])
 def test_images_pair_with_the_masks_in_a_folder_of_their_case(images, masks, tmp_path):
     files = {f"{{0}}/{images}{{1}}.png": picture(100), f"{{0}}/{masks}{{1}}.png": mask(6)}
-    miniature = Miniature(["oak 1", "oak 2", "elm 1", "elm 2"], files, {"image": [100] * 3, "mask": [3]}, 4)
+    miniature = Miniature(["oak 1", "oak 2", "elm 1", "ash 2"], files, {"image": [100] * 3, "mask": [3]}, 4)
     assert miniature.outcome(tmp_path) == "right"
 
 
@@ -314,6 +336,9 @@ ORDINARY = {
     "masks on faces": {"with_mask/{0}{1}.jpg": picture(100), "without_mask/{0}{1}.jpg": lambda key: picture(90)(key * 2)},
     "handwriting in two styles": {"{0}/thin{1}.png": handwriting(20), "{0}/bold7{1}.png": handwriting(200)},
     "a rare drawing": {f"{{0}}/{{1}}{n}.jpg": other(100 + n) for n in range(4)} | {("{0}/plan{1}.gif", 2): mask(255)},
+    "slices": {f"{{0}}/scan{{1}}_z{n}.tif": picture(1000 + n, 1, "uint16") for n in range(3)},
+    "sites": {f"{{0}}/well{{1}}_{n}.tif": other(1000 + n, 1, "uint16") for n in range(3)},
+    "cameras": {f"{{0}}/{{1}}_c{n}.jpg": other(100 + n) for n in range(3)},
     "folders within": {"{0}/2024/{1}.png": picture(100), "{0}/2025/{1}.png": lambda key: picture(90)(key * 2),
                        ("{0}/scans/{1}.png", 1): picture(80)},
 }  # fmt: skip

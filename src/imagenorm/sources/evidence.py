@@ -1,7 +1,9 @@
 """Looks at the header and the pixels of one image, for what they show of its kind."""
 
 import io
+import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +58,20 @@ class Sample(NamedTuple):
     @property
     def _has_fractions(self) -> bool:
         return self.levels.dtype.kind == "c" or bool((self.levels != np.round(self.levels)).any())
+
+
+def show_one_scene(pairs: Iterable[tuple[Sample, Sample]]) -> bool:
+    """Tells whether the two images of each pair look far more alike than images of different pairs do."""
+    thumbnails = [(a.thumbnail, b.thumbnail) for a, b in pairs if a.thumbnail is not None and b.thumbnail is not None]
+    same = [abs(first @ second) for first, second in thumbnails]
+    crossed = [abs(first[0] @ second[1]) for first, second in itertools.permutations(thumbnails, 2)]
+    return bool(crossed) and min(same) > 0.7 and 1 - min(same) < (1 - max(crossed)) / 2
+
+
+def are_on_own_scales(groups: Iterable[Sequence[Sample]]) -> bool:
+    """Tells whether all images of one group are much brighter than all of another, as different measurements are."""
+    means = [[sample.mean for sample in group] for group in groups]
+    return max(map(min, means)) > 1.5 * min(map(max, means))
 
 
 def sample_of(value: bytes | Pixels, image: Image) -> Sample:

@@ -226,7 +226,8 @@ def candidates(folders: list[Folder]) -> Iterator[list[Family]]:
 def branches_at(folders: list[Folder], level: int) -> list[Family]:
     """Returns a family for each name at a level. The folders that several of them have tell the examples apart."""
     deep = [folder for folder in folders if len(folder.names) > level]
-    if level and all(_repeats_its_parent(folder, level) for folder in deep):
+    has_cases = level and len({folder.names[level - 1] for folder in deep}) > 2  # Two are more likely splits.
+    if has_cases and all(_repeats_its_parent(folder, level) for folder in deep):
         deep = [_without_parents_name(folder, level) for folder in deep]
     is_numbered = _share_their_numbers({folder.names[level] for folder in deep})
     groups = grouped(deep, lambda folder: _without_number(folder.names[level]) if is_numbered else folder.names[level])
@@ -249,6 +250,19 @@ def branches_at(folders: list[Folder], level: int) -> list[Family]:
         return folder._replace(key_levels=levels)
 
     return [Family(list(map(keyed, group)), (name,)) for name, group in groups.items()]
+
+
+def in_folders_of(branch: Family, family: Family) -> Family:
+    """Returns the part of a family that lies in the folders of a branch, with the branch's templates for them."""
+
+    def path(folder: Folder) -> str:
+        return next(iter(folder.files.values())).relative.rpartition("/")[0]
+
+    by_path = {path(folder): folder for folder in branch.folders}
+    inside = (folder for folder in family.folders if path(folder) in by_path)
+    return dataclasses.replace(
+        family, folders=[by_path[path(f)]._replace(files=f.files, ending=f.ending) for f in inside]
+    )
 
 
 def _repeats_its_parent(folder: Folder, level: int) -> bool:

@@ -9,7 +9,7 @@ from imagenorm.errors import ImagenormError, suggestion
 from imagenorm.formats import recognition
 from imagenorm.sources import families as by_name
 from imagenorm.sources import layout as folder_roles
-from imagenorm.sources import pooling, unpaired_masks
+from imagenorm.sources import pooling
 from imagenorm.sources.examples import TRAIN
 from imagenorm.sources.families import Folder
 from imagenorm.sources.judging import MOST_OPTIONS, Evidence, Look, Question, Reading, example_of
@@ -34,12 +34,13 @@ def infer(found: list[FoundFile], location: Location, listing: Listing, look: Lo
     if not isinstance(verdict, Reading):
         kept, levels = folder_roles.class_levels(found, listing)
         folders = folders if len(kept) == len(found) else by_name.folders_of(kept, **grouping)
-        layout = layout_of_lone_images(next(iter(data.described())), folders, levels)
         if not is_pooled:
             pooling.check_classes_stand_once(folders, levels, location)
             _ask(verdict, location)
             pooling.check_formats(folders, levels, location)
-            pooling.check_holds_no_masks(unpaired_masks.find(folders, levels, look), layout, location)
+            pooling.check_holds_no_masks(folders, levels, location, look)
+            pooling.check_are_no_channels(folders, levels, location, look)
+        layout = layout_of_lone_images(next(iter(data.described())), folders, levels)
         if set(levels.values()) == {None}:
             listing.label_doubt = _classes_in_names(folders, layout)
         return kept, layout
@@ -63,7 +64,7 @@ def _inferred(folders: list[Folder], look: Look) -> Reading | Question | None:
     for families in by_name.candidates(folders):
         verdict = Evidence(families, look).verdict()
         if isinstance(verdict, Reading):
-            return _question_within(verdict, look) or verdict
+            return _question_within(verdict, look) or _question_across_folders(verdict, look) or verdict
         first_question = first_question or verdict
     return first_question
 
@@ -81,6 +82,20 @@ def _question_within(reading: Reading, look: Look) -> Question | None:
         within.problem if isinstance(within, Question) else f"{example_of(parts[0])} may be one channel of several"
     )
     return Question(problem, [reading._replace(reason="Each image is an example of its own"), *options])
+
+
+def _question_across_folders(reading: Reading, look: Look) -> Question | None:
+    """Asks if the folders of images with a file for each channel hold several kinds, such as images and their masks."""
+    first, *_ = channels = reading.features[IMAGE]
+    if len(reading.features) > 1 or not first.word:
+        return None
+    for families in by_name.candidates(first.folders):
+        if any(family.branch for family in families) and Evidence(families, look).verdict():
+            parts = [[by_name.in_folders_of(family, channel) for channel in channels] for family in families]
+            options = [Reading({IMAGE: part}, f"The images are like {example_of(part[0])}") for part in parts]
+            problem = f"the files like {some(map(example_of, families))} may be of different kinds"
+            return Question(problem, [*options, reading._replace(reason="Every folder holds images of its own")])
+    return None
 
 
 def _classes_in_names(folders: list[Folder], layout: Layout) -> str:

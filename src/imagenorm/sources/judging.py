@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from imagenorm.config import IMAGE, MASK, TARGET
-from imagenorm.sources.evidence import Sample
+from imagenorm.sources.evidence import Sample, are_on_own_scales, show_one_scene
 from imagenorm.sources.families import Alignment, Family, align, are_counted
 from imagenorm.sources.location import FoundFile
 from imagenorm.sources.names import channel_in, channel_order, grouped, role_of, some
@@ -17,6 +17,7 @@ Look = Callable[[Sequence[FoundFile]], list[Sample | None]]
 SAMPLES = 3  # Of each family.
 FEW_IDS = 8
 MOST_OPTIONS = 12
+_MOST_COMPARED = 3  # Families that are aligned with each other too. Each alignment reads all their names.
 HINTS_AT_MASKS = re.compile(r"mask|label|annot|truth|seg|manual|semantic|instance|trimap|(?<![a-z])gt", re.IGNORECASE)
 _HINTS_AT_INSTANCES = re.compile(r"object|inst|panoptic", re.IGNORECASE)
 
@@ -139,11 +140,7 @@ class Evidence:
 
     def _show_one_scene(self, alignment: Alignment) -> bool:
         """Tells whether files of the same name look far more alike than files of different names do."""
-        thumbnails = ((first.thumbnail, second.thumbnail) for first, second in self._sampled_pairs(alignment))
-        pairs = [(first, second) for first, second in thumbnails if first is not None and second is not None]
-        same = [abs(first @ second) for first, second in pairs]
-        crossed = [abs(first[0] @ second[1]) for first, second in itertools.permutations(pairs, 2)]
-        return bool(crossed) and min(same) > 0.7 and 1 - min(same) < (1 - max(crossed)) / 2
+        return show_one_scene(self._sampled_pairs(alignment))
 
     def _channels(self, parallel: list[Family]) -> list[list[Family]]:
         """Returns the families that have one band and a channel's name, in order and grouped by their size."""
@@ -198,8 +195,13 @@ class Evidence:
             return Reading({IMAGE: channels[0]}, "files of one band and one size differ only in a channel's name")
         if channels:
             return self._question("may be channels, but differ in size or lie beside other files", parallel, {})
+        if not others and 1 < len(unrelated) <= _MOST_COMPARED and (readings := self._readings_without([image])):
+            alone = Reading({IMAGE: [image]}, f"The images are like {example_of(image)}")
+            return Question(
+                f"the files like {some(map(example_of, unrelated))} have the same names", [*readings, alone]
+            )
         is_complete = all(alignments[family].share >= 0.9 for family in others)
-        if not others or not is_complete or any(_is_sizeable(family, image) for family in unrelated):
+        if not others or not is_complete:
             return None
         are_frames = len(parallel) > 2 and are_counted(parallel)
         if not are_frames and any(self._show_one_scene(alignments[family]) for family in others):
@@ -209,6 +211,8 @@ class Evidence:
         kinds = [self._kind(family) for family in parallel]
         if image.count > 1 and all(len(kind) == 1 for kind in kinds) and len(set.union(*kinds)) > 1:
             return self._question("have the same names, and differ in their bands or depth", parallel, {})
+        if any(_is_sizeable(family, image) for family in unrelated):
+            return None
         if (is_image and len(self.families) == 2) or image.word.startswith(".") or self._are_layers(parallel):
             return self._question("have the same names", parallel, {})
         return None
@@ -224,8 +228,7 @@ class Evidence:
             self._all(family, lambda sample: sample.bands == 1 and sample.dtype != "uint8") for family in parallel
         ):
             return False
-        means = [[sample.mean for sample in self._samples[family]] for family in parallel]
-        return max(map(min, means)) > 1.5 * min(map(max, means))  # Measurements on scales of their own.
+        return are_on_own_scales(self._samples[family] for family in parallel)
 
     def _image_options(self, parallel: list[Family]) -> list[Reading]:
         """Returns each way to make an example's images of parallel families."""

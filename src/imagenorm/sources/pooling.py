@@ -6,13 +6,12 @@ from imagenorm.config import IMAGE
 from imagenorm.config.templates import Template
 from imagenorm.errors import ImagenormError
 from imagenorm.formats import recognition
+from imagenorm.sources import numbered_channels, unpaired_masks
 from imagenorm.sources.families import ClassLevels, Family, Folder
-from imagenorm.sources.judging import example_of
+from imagenorm.sources.judging import Look, example_of
 from imagenorm.sources.location import Location
 from imagenorm.sources.names import grouped, question, some
 from imagenorm.sources.proposal import layout_of_lone_images
-from imagenorm.sources.templated import Layout
-from imagenorm.sources.unpaired_masks import UnpairedMasks
 
 _POOLED = ["features:", "  image: {}"]
 
@@ -42,13 +41,24 @@ def check_formats(folders: list[Folder], levels: ClassLevels, location: Location
         raise stop(location, f"{some(shown)} are of different kinds", options)
 
 
-def check_holds_no_masks(found: UnpairedMasks | None, layout: Layout, location: Location) -> None:
-    """Raises if masks were found among the lone images of `layout`, and offers that layout without them."""
-    if found:
-        ((name, templates),) = layout.templates.items()
-        without = layout._replace(templates={name: [*(Template(f"!{text}") for text in found.templates), *templates]})
+def check_holds_no_masks(folders: list[Folder], levels: ClassLevels, location: Location, look: Look) -> None:
+    """Raises if masks lie among the images, and offers the reading without them."""
+    if found := unpaired_masks.find(folders, levels, look):
+        layout, exclusions = layout_of_lone_images(IMAGE, folders, levels), (Template(f"!{t}") for t in found.templates)
+        without = layout._replace(templates={IMAGE: [*exclusions, *layout.templates[IMAGE]]})
         problem = f"{found.mask.relative} looks like a mask, but pairs with no image like {found.image.relative}"
         raise stop(location, problem, [("The images alone", without.config_lines())])
+
+
+def check_are_no_channels(folders: list[Folder], levels: ClassLevels, location: Location, look: Look) -> None:
+    """Raises if a number in the files' names may count channels, and offers that reading."""
+    if found := numbered_channels.find(folders, look):
+        layout = layout_of_lone_images(IMAGE, folders, levels, stem=found.stem, with_extension=True)
+        stacked = layout._replace(
+            templates={IMAGE: [Template(t.text, found.channels) for t in layout.templates[IMAGE]]}
+        )
+        problem = f"{some(file.relative for file in found.files)} may be the channels of one image"
+        raise stop(location, problem, [("A file for each channel", stacked.config_lines())])
 
 
 def check_classes_stand_once(folders: list[Folder], levels: ClassLevels, location: Location) -> None:

@@ -86,7 +86,7 @@ def _split_values(folders: Iterable[Folder]) -> dict[str, list[str]]:
 
 
 def layout_of_lone_images(
-    name: str, folders: list[Folder], levels: ClassLevels, *, with_extension: bool = False
+    name: str, folders: list[Folder], levels: ClassLevels, *, stem: str = "{*}", with_extension: bool = False
 ) -> Layout:
     """Writes the templates of images that stand alone, with `{label}` at each split's level of classes."""
 
@@ -107,7 +107,7 @@ def layout_of_lone_images(
                 [
                     *fixed,
                     *["{**}"] * (fixed in deep),
-                    folder.opening + "{*}" + folder.ending * (with_extension or "{split}" in folder.ending),
+                    folder.opening + stem + folder.ending * (with_extension or "{split}" in folder.ending),
                 ]
             ),
         )

@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from imagenorm.config.templates import SPLIT_NAMES
 from imagenorm.errors import ImagenormError
 from imagenorm.files.stores import Unreachable
 from imagenorm.sources.entries import Entry
 from imagenorm.sources.examples import TEST, TRAIN
 from imagenorm.sources.image_names import ImageNames, bare
 from imagenorm.sources.location import FoundFile, PassedOver
-from imagenorm.sources.names import grouped, name_key
+from imagenorm.sources.names import grouped, name_key, split_in
 from imagenorm.sources.protocol import Listing
 
 Read = Callable[[FoundFile], str]
@@ -19,7 +18,8 @@ _FLAGS = {"1": TRAIN, "0": TEST}  # CUB and NABirds call this column is_training
 
 
 def is_list(file: FoundFile) -> bool:
-    return file.extension == "txt" and file.stem.lower() in SPLIT_NAMES
+    """Tells whether a file is named after a split alone, as train.txt and trainval.txt are. train1.txt is a fold's."""
+    return file.extension == "txt" and file.stem.isalpha() and split_in(file.stem)[1] == ""
 
 
 def apply(names: ImageNames, texts: list[FoundFile], read: Read, listing: Listing) -> Sequence[Entry]:
@@ -49,9 +49,9 @@ def apply(names: ImageNames, texts: list[FoundFile], read: Read, listing: Listin
 
 def _from_lists(texts: list[FoundFile], names: ImageNames, read: Read) -> dict[int, str]:
     """Returns the split of each example that train.txt and its siblings name. What two lists name is held out."""
-    lists = {file: SPLIT_NAMES[file.stem.lower()] for file in texts if is_list(file)}
+    lists = {file: split for file in texts if is_list(file) and (split := split_in(file.stem)[0])}
     splits: dict[int, str] = {}
-    for file in sorted(lists, key=lambda file: lists[file] != TRAIN) if len(lists) > 1 else ():
+    for file in sorted(lists, key=lambda file: lists[file] != TRAIN) if len(set(lists.values())) > 1 else ():
         for line in _lines(file, read):
             if (number := _find(names, line, line.split()[0])) is not None:
                 splits[number] = lists[file]
