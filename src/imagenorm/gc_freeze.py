@@ -3,7 +3,10 @@
 import contextlib
 import gc
 import sys
+import threading
 from collections.abc import Iterator
+
+_frozen = threading.Event()  # Counting frozen objects visits each of them, so that they exist is remembered.
 
 
 @contextlib.contextmanager
@@ -20,17 +23,21 @@ def loading(library: str) -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        _frozen.set()
         gc.enable()
 
 
 @contextlib.contextmanager
 def ignoring_old_objects() -> Iterator[None]:
     """Hides existing objects from the full collections that building a graph sets off, which saves about 0.5 s each."""
-    is_outermost = not gc.get_freeze_count()
-    if is_outermost:
-        gc.freeze()
+    if _frozen.is_set() or gc.get_freeze_count():
+        _frozen.set()
+        yield
+        return
+    _frozen.set()
+    gc.freeze()
     try:
         yield
     finally:
-        if is_outermost:
-            gc.unfreeze()
+        gc.unfreeze()
+        _frozen.clear()

@@ -1,6 +1,7 @@
 """Gives each step its resources and Kubernetes settings, in the fields that kfp's own compiler writes for them."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from google.protobuf import json_format
@@ -23,15 +24,16 @@ def add_settings(spec: Any, options: Kubeflow) -> list[Any]:
     """
     tasks, names = spec["root"]["dag"]["tasks"], dict[str, str]()
 
-    @dsl.pipeline
     def with_settings():  # type: ignore[no-untyped-def]
         pods = {step: options.pod_of(step) for step in tasks}
         for step, pod in pods.items():  # Steps with equal settings share a task, since kfp is slow to make one.
             twin = next((other for other in names if pods[other] == pod), None)
             names[step] = names[twin] if twin else _task(pod, options.volume).name
 
-    compiled = json_format.MessageToDict(with_settings.pipeline_spec)
-    platforms = json_format.MessageToDict(with_settings.platform_spec).get("platforms")
+    with ThreadPoolExecutor(1) as thread:  # kfp inspects the whole stack for each setting, and a new one is short.
+        pipeline = thread.submit(dsl.pipeline, with_settings).result()
+    compiled = json_format.MessageToDict(pipeline.pipeline_spec)
+    platforms = json_format.MessageToDict(pipeline.platform_spec).get("platforms")
     on_kubernetes = platforms["kubernetes"]["deploymentSpec"]["executors"] if platforms else {}
     executors = {}
     for step, name in names.items():
