@@ -25,6 +25,7 @@ TWO_BY_TWO = {("train", "a"): 2, ("train", "b"): 2, ("eval", "a"): 2, ("eval", "
         "{trainset,valset}/{a,b}/deep/{1,2}.png",
         "{traindata,validdata}/{a,b}/{1,2}.png",
         "{imgtrain,imgtest}/{a,b}/{1,2}.png",
+        "{a,b}{train,val}/{1,2}.png",
         "{train,holdout}/{a,b}/{1,2}.png",
         "{lernen,test}/{a,b}/{1,2}.png",
         "{a,b}/{train,val}/{1,2}.png",

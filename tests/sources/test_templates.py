@@ -31,6 +31,7 @@ from trees import build, counts, understood
         ("{**}/{*}.png", "x/y/z.png", {"**": "x/y/"}),
         ("{**}/{*}.png", "z.png", {"**": ""}),
         ("{split}{label}/{*}", "ValidationA/1", {"split": "Validation", "label": "A"}),
+        ("{label}{split}/{*}", "contesttraining/1", {"label": "contest", "split": "training"}),
         ("{split=val}/{größe}", "val/1", {"split": "val", "größe": "1"}),
         ("{split=val}/{*}", "train/1", None),
         ("./{a}.png", "x.png", {"a": "x"}),
@@ -203,11 +204,13 @@ def other(mean, bands=3, dtype="uint8"):
         ("W{{0}}F1Z1C{n}.tif", lambda mean: other(mean, 1, "uint16"), [300, 100]),
         ("s{{0}}c{n}_ORG.tif", lambda mean: other(mean, 1), [100, 50]),
         ("A{{0}}f00d{n}.tif", lambda mean: other(mean, 1, "uint16"), [100, 900, 300]),  # By their scales.
+        ("cell{{0}}_{nm}.tif", lambda mean: other(mean, 1, "uint16"), [100, 900, 300]),
+        ("leaf{{0}}/{nm}nm.png", lambda mean: picture(mean, 1), [60, 100, 180]),
         ("IMG_{{0}}_{n}.tif", lambda mean: picture(mean, 1, "uint16"), range(100, 112)),  # By their scene.
     ],
 )
 def test_numbered_files_that_may_be_channels_stop_and_are_offered_as_such(name, content, means, tmp_path):
-    files = {name.format(n=number): content(mean) for number, mean in enumerate(means, 1)}
+    files = {name.format(n=number, nm=320 + 85 * number): content(mean) for number, mean in enumerate(means, 1)}
     assert Miniature(["21", "22", "37"], files, {"image": list(means)}, 3).outcome(tmp_path) == "pasted"
 
 
@@ -234,7 +237,9 @@ def test_other_files_among_the_images_of_each_folder_are_never_pooled(files, cas
     assert found["images"] == 2 * cases and np.allclose(found["mean"], 100, atol=1)
 
 
-@pytest.mark.parametrize(("images", "masks"), [("", "masks/"), ("", "gt/dense/"), ("{0}_photo/", "{0}_lesion/")])
+@pytest.mark.parametrize(
+    ("images", "masks"), [("", "masks/"), ("", "gt/dense/"), ("{0}_photo/", "{0}_lesion/"), ("{0}/", "{0} GT/")]
+)
 def test_images_pair_with_the_masks_in_a_folder_of_their_case(images, masks, tmp_path):
     files = {f"{{0}}/{images}{{1}}.png": picture(100), f"{{0}}/{masks}{{1}}.png": mask(6)}
     miniature = Miniature(["oak 1", "oak 2", "elm 1", "ash 2"], files, {"image": [100] * 3, "mask": [3]}, 4)

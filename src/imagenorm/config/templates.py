@@ -77,8 +77,9 @@ class Template:
 
     @functools.cached_property
     def _expression(self) -> re.Pattern[str]:
-        # Known words are tried first, so that {split}{label} reads trainA as train and A.
-        patterns = {SPLIT: f"(?i:{_one_of(list(SPLIT_NAMES))})|[^/]+", CHANNEL: _one_of(self.channels) or "[^/]+"}
+        # Known words are tried first, so that {split}{label} reads trainA as train and A, and {label}{split} Atrain.
+        split_word = f"(?i:{_one_of(list(SPLIT_NAMES))})"
+        patterns = {SPLIT: f"{split_word}|[^/]+", CHANNEL: _one_of(self.channels) or "[^/]+"}
         parts, seen = [], list[str]()
         for token in self._tokens:
             name = token["name"] or (token["subfolders"] and SUBFOLDERS)
@@ -88,6 +89,8 @@ class Template:
                 parts.append(f"(?P=name{seen.index(name)})")
             else:
                 usual = "(?:[^/]+/)*" if name == SUBFOLDERS else patterns.get(name, "[^/]+")
+                if token.string.startswith("{split}", token.end()) and name not in (SUBFOLDERS, CHANNEL):
+                    usual = f"[^/]+(?={split_word})|{usual}"
                 parts.append(f"(?P<name{len(seen)}>{re.escape(token['text']) if token['text'] else usual})")
                 seen.append(name)
         return re.compile("".join(parts))

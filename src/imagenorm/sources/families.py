@@ -266,8 +266,8 @@ def in_folders_of(branch: Family, family: Family) -> Family:
 
 
 def _repeats_its_parent(folder: Folder, level: int) -> bool:
-    """Tells whether the name at a level is that of the folder above and a further word, as in case7/case7_lesion."""
-    return bool(re.match(rf"{re.escape(folder.names[level - 1])}[_\-. ].", folder.names[level]))
+    """Tells whether the name at a level is that of the folder above, with any further word: case7/case7_lesion."""
+    return bool(re.match(rf"{re.escape(folder.names[level - 1])}([_\-. ].|$)", folder.names[level]))
 
 
 def _without_parents_name(folder: Folder, level: int) -> Folder:

@@ -10,9 +10,10 @@ from imagenorm.sources.evidence import are_on_own_scales, show_one_scene
 from imagenorm.sources.families import Folder, sampled_stems
 from imagenorm.sources.judging import SAMPLES, Look
 from imagenorm.sources.location import FoundFile
+from imagenorm.sources.names import grouped
 
-_SAMPLED_NAMES = 40
-_MOST_CHANNELS = 16  # A number that runs further counts frames or slices.
+_SAMPLED_NAMES = 100
+_MOST_CHANNELS = 16  # A number with more values counts frames or slices.
 
 
 class NumberedChannels(NamedTuple):
@@ -23,30 +24,49 @@ class NumberedChannels(NamedTuple):
     files: list[FoundFile]
 
 
+class _Number(NamedTuple):
+    """A number in the stem of a file, and the text on both sides of it."""
+
+    folder: Folder
+    before: str
+    text: str
+    after: str
+
+    @property
+    def field(self) -> tuple[str, str]:
+        """The template of the stems with a number in this place, and the word or the separator before it."""
+        mark, following = _last_word(self.before), _last_word(self.after[::-1])[::-1]
+        opening, closing = "{id}" * (self.before != mark), "{part}" * (self.after != following)
+        return f"{opening}{escape(mark)}{{channel}}{escape(following)}{closing}", mark
+
+    def file_with(self, text: str) -> FoundFile | None:
+        """Returns the file whose name has another number here."""
+        return self.folder.files.get(self.before + text + self.after)
+
+
 def find(folders: list[Folder], look: Look) -> NumberedChannels | None:
     """Looks for a number that takes the same few values in nearly every name, and whose files look like channels."""
     sampled = sampled_stems(folders, _SAMPLED_NAMES)
-    images_by_field = collections.defaultdict(list)
-    for folder, stem in sampled:
-        for template, mark, files in _runs(folder, stem):
-            images_by_field[template, mark, tuple(files)].append(list(files.values()))
-    for (template, mark, channels), found in images_by_field.items():
-        images = list({files[0].path: files for files in found}.values())[:SAMPLES]
-        if len(found) >= 0.9 * len(sampled) and len(images) == SAMPLES and _look_like_channels(images, mark, look):
-            return NumberedChannels(template, channels, images[0])
+    numbers = (number for folder, stem in sampled for number in _numbers_in(folder, stem))
+    for (template, mark), found in grouped(numbers, lambda number: number.field).items():
+        # The sample may miss a value, so small ones are tried too. A longer count of frames then shows as too many.
+        widths = {len(number.text) for number in found}
+        small = (f"{value:0{width}}" for value in range(_MOST_CHANNELS + 2) for width in widths)
+        values = sorted({*small, *(number.text for number in found)}, key=int)
+        present = [tuple(filter(number.file_with, values)) for number in found]
+        ((channels, count),) = collections.Counter(present).most_common(1)
+        if 1 < len(channels) <= _MOST_CHANNELS and count >= 0.9 * len(sampled):
+            files = ([*filter(None, map(number.file_with, channels))] for number in found)
+            images = list({own[0].path: own for own in files if len(own) == len(channels)}.values())[:SAMPLES]
+            if len(images) == SAMPLES and _look_like_channels(images, mark, look):
+                return NumberedChannels(template, channels, images[0])
     return None
 
 
-def _runs(folder: Folder, stem: str) -> Iterator[tuple[str, str, dict[str, FoundFile]]]:
-    """Yields for each small number in a stem its template, the word before it, and the files that differ only there."""
-    for match in re.finditer("[0-9]+", stem):
-        before, after = stem[: match.start()], stem[match.end() :]
-        numbers = (f"{number:0{width}}" for number in range(_MOST_CHANNELS + 2) for width in (1, len(match[0])))
-        files = {text: folder.files[name] for text in numbers if (name := before + text + after) in folder.files}
-        if match[0] in files and len(files) > 1 and max(map(int, files)) <= _MOST_CHANNELS and before + after:
-            mark, following = _last_word(before), _last_word(after[::-1])[::-1]
-            opening, closing = "{id}" * (before != mark), "{part}" * (after != following)
-            yield f"{opening}{escape(mark)}{{channel}}{escape(following)}{closing}", mark, files
+def _numbers_in(folder: Folder, stem: str) -> Iterator[_Number]:
+    """Yields the numbers in a stem, unless it is only a number."""
+    for match in re.finditer("[0-9]+", stem) if not stem.isdigit() else ():
+        yield _Number(folder, stem[: match.start()], match[0], stem[match.end() :])
 
 
 def _last_word(text: str) -> str:

@@ -48,7 +48,7 @@ def _affixes_by_split(image: Family, *others: Family) -> dict[Family, dict[str |
             needed += [option for option in image.common_affixes(split) if image.word in "".join(option)][:1]
         longest = Affixes(*(max(texts, key=len) for texts in zip(Affixes(), *needed, strict=True)))
         first_stem = next(iter(image.within(split)[0].files))
-        affixes[image][split] = needed[0] if longest.id_in(first_stem) is None else longest
+        affixes[image][split] = needed[-1] if longest.id_in(first_stem) is None else longest
         for family in others:
             if alignment := align(family, image, split, fixed=affixes[image][split]):
                 affixes[family][None if family.splits == [None] else split] = alignment.affixes
