@@ -53,7 +53,7 @@ class Judge:
             normalize or (Image(**image), Normalize(mean=MEAN, std=STD)), image=Image(**image)
         )
         self.served, self.probes = diagnosis.served_imitation(self.prepare)
-        self.paths = clients.write_probes(str(folder / "probes"), self.probes, inputs=[])
+        self.paths = clients.write_probes(str(folder / "probes"), self.probes)
 
     def verdict(self, client, axes="HWC"):
         answers = {name: np.asarray(client(path)) for name, path in self.paths.items()}
@@ -239,6 +239,8 @@ def broken(path):
     assert "ZeroDivisionError" in refusal("check", recipe, f"{client}:broken")
     assert "Give either" in refusal("check", recipe)
     assert "holds files that imagenorm did not write" in refusal("check", recipe, "--probes", tmp_path / "data")
+    assert cli("check", recipe, "--probes", tmp_path / "data/probes").returncode == 0
+    assert "2 found, 2 used" in cli("stats", tmp_path / "data").stderr
 
 
 def test_answers_in_files(recipe, tmp_path):

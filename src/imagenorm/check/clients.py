@@ -20,12 +20,10 @@ from imagenorm.check.probes import Probe
 from imagenorm.errors import ImagenormError
 from imagenorm.files import destinations
 
-_MARKER = ".imagenorm-probes"
 
-
-def write_probes(folder: str, probes: Mapping[str, Probe], *, inputs: list[str]) -> dict[str, str]:
+def write_probes(folder: str, probes: Mapping[str, Probe]) -> dict[str, str]:
     """Writes the probes into a folder of their own, and returns their paths by name."""
-    destinations.claim_folder(folder, _MARKER, inputs=inputs)
+    destinations.claim_folder(folder, "probes")
     paths = {name: os.path.join(folder, name + probe.suffix) for name, probe in probes.items()}
     for name, path in paths.items():
         files.write(path, probes[name].file())

@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 
 OUTPUT_MARKER = ".imagenorm"  # In every output folder of a run.
 PIPELINE_FOLDER = "pipeline"  # Beside that marker, with the files that the steps hand on.
-PREDICTIONS_MARKER = ".imagenorm-predictions"
+RESULT_MARKERS = {kind: f".imagenorm-{kind}" for kind in ("predictions", "probes")}  # Such folders hold no data.
 PARTIAL_SUFFIX = ".partial"
 
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/)|/proc/self/fd/")

@@ -67,14 +67,14 @@ def check(path: str, kind: Kind, *, inputs: Iterable[str] = (), is_default: bool
     return True
 
 
-def claim_folder(folder: str, marker: str, *, inputs: Iterable[str]) -> None:
-    """Makes a folder for results alone, with a marker that keeps its files from being listed as data."""
+def claim_folder(folder: str, kind: str, *, inputs: Iterable[str] = ()) -> None:
+    """Makes a folder for one kind of result, with a marker that keeps its files from being listed as data."""
     for source in inputs:
         if files.is_within(folder, source) or files.is_within(source, folder):
-            raise ImagenormError(f"{folder}: overlaps the input {source}. Give --out a new folder outside it.")
-    path = os.path.join(folder, marker)
+            raise ImagenormError(f"{folder}: overlaps the input {source}. Name a new folder outside it.")
+    path = os.path.join(folder, files.RESULT_MARKERS[kind])
     if files.exists(path):
         return
     if files.exists(folder) and (not files.is_folder(folder) or files.list_kinds(folder)):
-        raise ImagenormError(f"{folder}: holds files that imagenorm did not write. Give --out a new folder.")
+        raise ImagenormError(f"{folder}: holds files that imagenorm did not write. Name a new folder for the {kind}.")
     files.write(path, "imagenorm writes its results to this folder, and may replace its files.\n")

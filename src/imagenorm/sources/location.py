@@ -25,7 +25,7 @@ _OUTPUT = "it is the output of a run"
 # A folder that holds one of these files holds no data.
 _RESULT_MARKERS = {
     files.OUTPUT_MARKER: _OUTPUT,
-    files.PREDICTIONS_MARKER: "it holds predictions",
+    **{marker: f"it holds {kind}" for kind, marker in files.RESULT_MARKERS.items()},
     "saved_model.pb": "it is a saved model",
 }
 

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace, out: TextIO) -> int:
             clients.check_probes(options.probes, probes)
         verdict = diagnosis.judge(served, probes, clients.read_answers(options.answers, probes), options.layout)
     else:
-        paths = list(clients.write_probes(options.probes, probes, inputs=[]).values())
+        paths = list(clients.write_probes(options.probes, probes).values())
         print(storage.to_text({"probes": paths}) if options.json else "\n".join(paths), file=out)
         return 0
     print(storage.to_text(verdict.document()) if options.json else safe_text(str(verdict)), file=out)
@@ -61,7 +61,7 @@ def _judge_function(options: argparse.Namespace, served: "Imitation", probes: di
     from imagenorm.resolve import resolve
 
     with clients.running(options.client) as ask, tempfile.TemporaryDirectory() as folder:
-        paths = clients.write_probes(os.path.join(folder, "probes"), probes, inputs=[])
+        paths = clients.write_probes(os.path.join(folder, "probes"), probes)
         verdict = diagnosis.judge(served, probes, {name: ask(path) for name, path in paths.items()}, options.layout)
         if options.data:
             catalog = resolve(config_for(options.data, argparse.Namespace())).catalog

@@ -119,7 +119,7 @@ def _destination(
     if predictor.gives_arrays:
         folder = os.path.splitext(path)[0] if is_table else path
         inputs = [source, *(place for place in folders if files.is_within(place, folder))]
-        destinations.claim_folder(folder, files.PREDICTIONS_MARKER, inputs=inputs)
+        destinations.claim_folder(folder, "predictions", inputs=inputs)
         pictures = [name for name, image in description.images.items() if image.pixel_dtype == "uint8"]
         arrays = ArrayFolder(folder, pictures, flat=all(image.is_flat for image in description.images.values()))
     if not is_table:
