@@ -177,6 +177,7 @@ STOPS = {
                                         "bg/{0}7{0}.png": picture(70)}, "have the same names"),
     "masks for each channel": ({f"{kind}/a{{0}}_w{n}.tif": pixels for n in (1, 2) for kind, pixels in
                                 {"images": picture(100, 1), "ground_truth": mask(255)}.items()}, "of different kinds"),
+    "one folder's name twice": ({"x/a/{0}.png": picture(100, 1), "x/b/a/{0}.png": picture(50, 1)}, "show the same scenes"),
     "other sensors": ({"{0}_dem.tif": lambda key: picture(900, 1, "int16")(key * 2), "{0}_pan.tif": picture(100, 1, "int16")},
                       "have the same names"),
 }  # fmt: skip

@@ -267,7 +267,8 @@ def in_folders_of(branch: Family, family: Family) -> Family:
 
 def _repeats_its_parent(folder: Folder, level: int) -> bool:
     """Tells whether the name at a level is that of the folder above, with any further word: case7/case7_lesion."""
-    return bool(re.match(rf"{re.escape(folder.names[level - 1])}([_\-. ].|$)", folder.names[level]))
+    parent, name = folder.names[level - 1 : level + 1]
+    return name.startswith(parent) and not name[len(parent) :][:1].strip("_-. ")
 
 
 def _without_parents_name(folder: Folder, level: int) -> Folder:

@@ -234,7 +234,8 @@ class Evidence:
         """Returns each way to make an example's images of parallel families."""
         options = [Reading({IMAGE: group}, "A file for each channel") for group in self._channels(parallel)]
         is_stackable = all(family.markers and self._all(family, lambda s: s.bands == 1) for family in parallel)
-        if not options and len(parallel) > 1 and is_stackable and not parallel[0].word.startswith("."):
+        markers = {family.markers[-1] for family in parallel} if is_stackable else ()
+        if not options and len(markers) == len(parallel) > 1 and not parallel[0].word.startswith("."):
             options.append(Reading({IMAGE: parallel}, "A file for each channel"))
         options += [Reading({IMAGE: [family]}, f"The images are like {example_of(family)}") for family in parallel]
         if len(parallel) > 1:
