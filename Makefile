@@ -65,7 +65,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# An installed package has its bytecode, which PYTHONDONTWRITEBYTECODE would keep from a checkout.
 bench: install
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-memory: install
