@@ -7,11 +7,10 @@ import re
 from imagenorm.config import IMAGE
 from imagenorm.errors import ImagenormError, suggestion
 from imagenorm.formats import recognition
-from imagenorm.sources import families as by_name
+from imagenorm.sources import divisions, pooling
 from imagenorm.sources import layout as folder_roles
-from imagenorm.sources import pooling
 from imagenorm.sources.examples import TRAIN
-from imagenorm.sources.families import Folder
+from imagenorm.sources.families import Folder, folders_of
 from imagenorm.sources.judging import MOST_OPTIONS, Evidence, Look, Question, Reading, example_of
 from imagenorm.sources.location import FoundFile, Location
 from imagenorm.sources.names import role_of, some
@@ -28,12 +27,12 @@ def infer(found: list[FoundFile], location: Location, listing: Listing, look: Lo
     with_splits = folder_roles.with_splits_in_stems(found, listing)
     grouping = {"splits_are_given": location.splits_are_given, "splits_are_in_names": with_splits is not None}
     found = with_splits or found
-    folders = by_name.folders_of(found, **grouping)
+    folders = folders_of(found, **grouping)
     is_pooled = len(data.features) == 1 and not any(feature.source for feature in data.features.values())
     verdict = None if is_pooled else _named(folders, location, look) if data.features else _inferred(folders, look)
     if not isinstance(verdict, Reading):
         kept, levels = folder_roles.class_levels(found, listing)
-        folders = folders if len(kept) == len(found) else by_name.folders_of(kept, **grouping)
+        folders = folders if len(kept) == len(found) else folders_of(kept, **grouping)
         if not is_pooled:
             pooling.check_classes_stand_once(folders, levels, location)
             _ask(verdict, location)
@@ -61,7 +60,7 @@ def _ask(asked: Question | None, location: Location) -> None:
 def _inferred(folders: list[Folder], look: Look) -> Reading | Question | None:
     """Returns the first reading that the evidence bears out, or else the first question; None for lone images."""
     first_question = None
-    for families in by_name.candidates(folders):
+    for families in divisions.candidates(folders):
         verdict = Evidence(families, look).verdict()
         if isinstance(verdict, Reading):
             return _question_within(verdict, look) or _question_across_folders(verdict, look) or verdict
@@ -73,10 +72,10 @@ def _question_within(reading: Reading, look: Look) -> Question | None:
     """Asks if the images of a reading are themselves of several kinds, as those before and after an event are."""
     image, *answers = (family for group in reading.features.values() for family in group)
     is_whole_folder = image.branch and not image.word and len(reading.features[IMAGE]) == 1
-    parts = by_name.by_own_word(image) if is_whole_folder else [image]
+    parts = divisions.by_own_word(image) if is_whole_folder else [image]
     if len(parts) < 2 or (within := Evidence(parts, look).verdict()) is None:
         return None
-    finer = Evidence([*parts, *(part for family in answers for part in by_name.by_own_word(family))], look).verdict()
+    finer = Evidence([*parts, *(part for family in answers for part in divisions.by_own_word(family))], look).verdict()
     options = [finer] if isinstance(finer, Reading) else finer.options if finer else []
     problem = (
         within.problem if isinstance(within, Question) else f"{example_of(parts[0])} may be one channel of several"
@@ -89,9 +88,9 @@ def _question_across_folders(reading: Reading, look: Look) -> Question | None:
     first, *_ = channels = reading.features[IMAGE]
     if len(reading.features) > 1 or not first.word:
         return None
-    for families in by_name.candidates(first.folders):
+    for families in divisions.candidates(first.folders):
         if any(family.branch for family in families) and Evidence(families, look).verdict():
-            parts = [[by_name.in_folders_of(family, channel) for channel in channels] for family in families]
+            parts = [[divisions.in_folders_of(family, channel) for channel in channels] for family in families]
             options = [Reading({IMAGE: part}, f"The images are like {example_of(part[0])}") for part in parts]
             problem = f"the files like {some(map(example_of, families))} may be of different kinds"
             return Question(problem, [*options, reading._replace(reason="Every folder holds images of its own")])
@@ -130,8 +129,8 @@ def _named(folders: list[Folder], location: Location, look: Look) -> Reading:
         return marker.lower() == wanted[name].lstrip("_-. ") or (not features[name].source and role_of(marker) == name)
 
     depth = max(len(folder.names) for folder in folders)
-    by_ending = by_name.by_endings(folders, [text.lstrip("_-. ") for text in wanted.values()])
-    for families in [*(by_name.branches_at(folders, level) for level in range(depth)), by_ending]:
+    by_ending = divisions.by_endings(folders, [text.lstrip("_-. ") for text in wanted.values()])
+    for families in [*(divisions.branches_at(folders, level) for level in range(depth)), by_ending]:
         chosen = {name: [f for f in families if is_called(name, "".join(f.markers) or IMAGE)][:1] for name in wanted}
         if all(chosen.values()):
             return Reading(chosen, "the config names them")

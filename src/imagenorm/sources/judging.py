@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from imagenorm.config import IMAGE, MASK, TARGET
+from imagenorm.sources.divisions import are_counted
 from imagenorm.sources.evidence import Sample, are_on_own_scales, show_one_scene
-from imagenorm.sources.families import Alignment, Family, align, are_counted
+from imagenorm.sources.families import Alignment, Family, align
 from imagenorm.sources.location import FoundFile
 from imagenorm.sources.names import channel_in, channel_order, grouped, role_of, some
 
